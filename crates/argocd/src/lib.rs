@@ -1,0 +1,1 @@
+//! Argo CD's data: Applications, projects, Secrets, settings and tracking.

@@ -1,0 +1,1 @@
+//! Connections to Kubernetes, discovery, the live cache and apply.

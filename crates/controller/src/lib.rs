@@ -1,0 +1,1 @@
+//! The queues and the loop that refresh, sync and delete Applications.

@@ -1,0 +1,1 @@
+//! Whether a live object differs from its target, and the patch that mends it.

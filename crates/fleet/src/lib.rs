@@ -1,0 +1,1 @@
+//! Runs the ownership protocol against the hub's Leases.

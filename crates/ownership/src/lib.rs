@@ -1,0 +1,1 @@
+//! The ownership protocol as a state machine, placement, and their simulator.

@@ -1,0 +1,1 @@
+//! A real local Argo CD for the demo, tests and benchmarks.

@@ -1,0 +1,1 @@
+//! Clients for Argo CD's repo-server and Redis.

@@ -1,0 +1,1 @@
+//! Turns an operation's stored state and observations into the next actions.

@@ -1,0 +1,3 @@
+//! An Argo CD application controller whose sharding can be trusted.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The resource tree that the Argo CD UI shows.
