@@ -1,0 +1,238 @@
+//! Whether a comparison calls for an automated sync.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tiphys_argocd::{
+    Application, Automated, Condition, ConditionType, Initiator, Operation, OperationPhase,
+    OperationState, ResourceStatus, Retry, SelectedResource, SyncOperation, SyncStatus,
+};
+
+use crate::lifecycle::{self, until, until_next_minute};
+
+/// The retries of an automated sync whose policy names none.
+const DEFAULT_RETRY_LIMIT: i64 = 5;
+
+/// The wait between two attempts to heal one Application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SelfHeal {
+    Fixed(Duration),
+    /// No wait before the first attempt, then `first`, growing by `factor`. A `cap` of zero is none.
+    Backoff {
+        first: Duration,
+        factor: u32,
+        cap: Duration,
+    },
+}
+
+impl Default for SelfHeal {
+    fn default() -> Self {
+        Self::Backoff {
+            first: Duration::from_secs(2),
+            factor: 3,
+            cap: Duration::from_secs(300),
+        }
+    }
+}
+
+impl SelfHeal {
+    fn wait_after(self, attempts: i64) -> Duration {
+        match self {
+            Self::Fixed(wait) => wait,
+            Self::Backoff { .. } if attempts <= 0 => Duration::ZERO,
+            Self::Backoff { first, factor, cap } => {
+                let steps = u32::try_from(attempts - 1).unwrap_or(u32::MAX);
+                let wait = first.saturating_mul(factor.max(1).saturating_pow(steps));
+                if cap.is_zero() { wait } else { wait.min(cap) }
+            }
+        }
+    }
+}
+
+/// What the decision needs beyond the Application.
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances {
+    pub now: Timestamp,
+    /// Whether the project's sync windows allow an automated sync.
+    pub window_is_open: bool,
+    /// False when `manifest-generate-paths` showed that new commits left this Application alone.
+    pub revisions_may_differ: bool,
+    pub self_heal: SelfHeal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AutoSync {
+    Idle,
+    /// A sync is wanted but not yet allowed. Compare again after this long.
+    Later(Duration),
+    /// The Application now holds a started operation. Once that is stored, `event` is the message
+    /// of the `OperationStarted` Event.
+    Started {
+        event: String,
+    },
+}
+
+/// Decides on an Application whose `status.sync` and `status.resources` are fresh, and leaves the
+/// outcome in it: the `SyncError` condition, or an operation together with its started state. The
+/// caller stores all that with the status, in one write conditional on `resourceVersion`.
+pub fn auto_sync(app: &mut Application, circumstances: Circumstances) -> AutoSync {
+    let now = circumstances.now;
+    let decision = decide(app, circumstances);
+    if !circumstances.window_is_open {
+        return match decision {
+            Decision::Start(_) | Decision::Wait(_) => AutoSync::Later(until_next_minute(now)),
+            Decision::Nothing | Decision::Refuse(_) => AutoSync::Idle,
+        };
+    }
+    let (outcome, refusal) = match decision {
+        Decision::Nothing => (AutoSync::Idle, None),
+        Decision::Refuse(reason) => (AutoSync::Idle, Some(reason)),
+        Decision::Wait(wait) => (AutoSync::Later(wait), None),
+        Decision::Start(operation) => {
+            let revisions = compared_revisions(app).join(", ");
+            app.status.operation_state = Some(lifecycle::start(app, &operation, now));
+            app.operation = Some(*operation);
+            let event = format!("Initiated automated sync to '{revisions}'");
+            (AutoSync::Started { event }, None)
+        }
+    };
+    let kind = ConditionType::SyncError;
+    let condition = refusal.map(|reason| Condition::new(kind, reason));
+    app.status
+        .replace_conditions(&[kind], condition, now.into());
+    outcome
+}
+
+enum Decision {
+    Nothing,
+    Refuse(String),
+    Wait(Duration),
+    Start(Box<Operation>),
+}
+
+fn decide(app: &Application, circumstances: Circumstances) -> Decision {
+    let Some(policy) = app.spec.automated() else {
+        return Decision::Nothing;
+    };
+    let resources = &app.status.resources;
+    let mut drifted = resources.iter().filter(|resource| is_drifted(resource));
+    if app.operation.is_some()
+        || app.metadata.is_deleting()
+        || app.status.sync.status != Some(SyncStatus::OutOfSync)
+        || (!policy.prunes() && drifted.all(|resource| resource.requires_pruning))
+    {
+        return Decision::Nothing;
+    }
+
+    let mut sync = full_sync(app, policy);
+    let last = app.status.operation_state.as_ref();
+    if let Some(last) = last.filter(|last| aimed_at_the_same(app, last, circumstances)) {
+        if last.phase != OperationPhase::Succeeded {
+            let revisions = attempted_revisions(app, last).join(" ");
+            let message = &last.message;
+            return Decision::Refuse(format!(
+                "Failed last sync attempt to [{revisions}]: {message}"
+            ));
+        }
+        if !policy.self_heals() {
+            return Decision::Nothing;
+        }
+        let attempts =
+            (last.operation.sync.as_ref()).map_or(0, |sync| sync.auto_heal_attempts_count);
+        let finished = last.finished_at.unwrap_or(last.started_at);
+        let wait = circumstances.self_heal.wait_after(attempts);
+        // Another replica's clock may be ahead of ours, which must not lengthen the wait.
+        let left = until(finished, wait, circumstances.now).min(wait);
+        if !left.is_zero() {
+            return Decision::Wait(left);
+        }
+        sync.auto_heal_attempts_count = attempts.saturating_add(1);
+        let drifted = resources.iter().filter(|resource| is_drifted(resource));
+        sync.resources = drifted.map(select).collect();
+    }
+
+    let would_empty = resources.iter().all(|resource| resource.requires_pruning);
+    if policy.prunes() && !policy.allows_empty() && would_empty {
+        let revisions = compared_revisions(app).join(" ");
+        return Decision::Refuse(format!(
+            "Skipping sync attempt to [{revisions}]: auto-sync will wipe out all resources"
+        ));
+    }
+
+    let retry = (app.spec.sync_policy.as_ref()).and_then(|policy| policy.retry.clone());
+    Decision::Start(Box::new(Operation {
+        sync: Some(sync),
+        initiated_by: Initiator {
+            automated: true,
+            ..Initiator::default()
+        },
+        retry: retry.unwrap_or(Retry {
+            limit: DEFAULT_RETRY_LIMIT,
+            ..Retry::default()
+        }),
+        info: Vec::new(),
+    }))
+}
+
+fn is_drifted(resource: &ResourceStatus) -> bool {
+    resource.status != Some(SyncStatus::Synced)
+}
+
+/// Like stock's `autoSync`, this leaves out the namespace.
+fn select(resource: &ResourceStatus) -> SelectedResource {
+    SelectedResource {
+        group: resource.group.clone(),
+        kind: resource.kind.clone(),
+        name: resource.name.clone(),
+        ..SelectedResource::default()
+    }
+}
+
+fn full_sync(app: &Application, policy: &Automated) -> SyncOperation {
+    let sources = app.spec.effective_sources().into_owned();
+    let (source, sources) = if app.spec.has_multiple_sources() {
+        (None, sources)
+    } else {
+        (sources.into_iter().next(), Vec::new())
+    };
+    SyncOperation {
+        source,
+        sources,
+        revision: app.status.sync.revision.clone(),
+        revisions: app.status.sync.revisions.clone(),
+        prune: policy.prunes(),
+        sync_options: app.spec.sync_options().iter().map(str::to_owned).collect(),
+        ..SyncOperation::default()
+    }
+}
+
+/// Whether the last operation, of whatever kind, was for the sources and revisions just compared.
+/// One that ended before it had a result counts, so that it is not repeated for ever.
+fn aimed_at_the_same(app: &Application, last: &OperationState, at: Circumstances) -> bool {
+    let Some(result) = &last.sync_result else {
+        return last.phase.is_final();
+    };
+    let sources = if app.spec.has_multiple_sources() {
+        result.sources.as_slice()
+    } else {
+        std::slice::from_ref(&result.source)
+    };
+    *sources == *app.spec.effective_sources()
+        && (!at.revisions_may_differ || attempted_revisions(app, last) == compared_revisions(app))
+}
+
+fn attempted_revisions<'a>(app: &Application, last: &'a OperationState) -> &'a [String] {
+    match &last.sync_result {
+        None => &[],
+        Some(result) if app.spec.has_multiple_sources() => &result.revisions,
+        Some(result) => std::slice::from_ref(&result.revision),
+    }
+}
+
+fn compared_revisions(app: &Application) -> &[String] {
+    if app.spec.has_multiple_sources() {
+        &app.status.sync.revisions
+    } else {
+        std::slice::from_ref(&app.status.sync.revision)
+    }
+}
