@@ -1,0 +1,480 @@
+//! Requests to one API server. Its public face only reads: writes go through the writers.
+
+mod config;
+mod credentials;
+mod dial;
+mod pool;
+mod request;
+mod response;
+mod throttle;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderValue};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tiphys_object::Manifest;
+use tiphys_ownership::NotOwner;
+
+pub use self::config::{ConfigError, ConnectionConfig, Limits, Overrides};
+use self::credentials::{Credentials, Identity};
+use self::dial::Dialer;
+use self::pool::{Pool, Slot};
+pub(crate) use self::request::Request;
+pub use self::request::{PatchType, Preconditions, Propagation, RequestReport, Verb};
+pub(crate) use self::response::{Response, check_size};
+use self::throttle::Throttle;
+use crate::error::Chain;
+use crate::list::{List, Listing};
+use crate::{Collection, Error, ObjectPath, Resource, Status};
+
+/// The manager of the fields that a sync applies.
+pub const FIELD_MANAGER: &str = "argocd-controller";
+
+/// The API server takes the part before the slash as the manager of a write that names none, so it
+/// has to be stock's.
+const USER_AGENT: &str = concat!(
+    "argocd-application-controller/v",
+    env!("CARGO_PKG_VERSION"),
+    " (tiphys)"
+);
+
+/// How often a read that the server turns away (429) is sent again.
+const THROTTLED_RETRIES: u32 = 10;
+
+/// Told of every request when its answer begins or fails to.
+pub type Observer = Arc<dyn Fn(&RequestReport<'_>) + Send + Sync>;
+
+/// Asked, last thing before a request leaves, whether it still may.
+pub(crate) type Gate<'a> = &'a (dyn Fn() -> Result<(), NotOwner> + Sync);
+
+/// A client of one API server. Clones share sockets, credentials and limits.
+///
+/// Nothing is opened before the first request, and sockets are then driven by that request's
+/// runtime. So a thread with a runtime of its own needs its own [`Connection::new`].
+#[derive(Clone)]
+pub struct Connection {
+    shared: Arc<Shared>,
+    timeout: Duration,
+    observer: Option<Observer>,
+    impersonate: Option<HeaderValue>,
+}
+
+struct Shared {
+    transport: ArcSwap<Transport>,
+    limits: Limits,
+    reads: Throttle,
+    lists: Throttle,
+    writes: Throttle,
+}
+
+/// The part of a connection that is replaced when its settings change.
+struct Transport {
+    /// Without a final slash, and possibly with a path.
+    server: String,
+    headers: HeaderMap,
+    credentials: Credentials,
+    pool: Pool,
+}
+
+impl Connection {
+    pub fn new(config: &ConnectionConfig) -> Result<Self, ConfigError> {
+        let limits = config.limits;
+        let shared = Shared {
+            transport: ArcSwap::from_pointee(Transport::new(config)?),
+            limits,
+            reads: Throttle::new(&limits),
+            lists: Throttle::new(&limits),
+            writes: Throttle::new(&limits),
+        };
+        Ok(Self {
+            shared: Arc::new(shared),
+            timeout: limits.timeout,
+            observer: None,
+            impersonate: None,
+        })
+    }
+
+    /// A clone with another [`Limits::timeout`]. A socket on which a request times out is not used
+    /// again.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self {
+            timeout,
+            ..self.clone()
+        }
+    }
+
+    /// A clone that reports its requests, in place of any earlier observer.
+    pub fn observed(&self, observer: Observer) -> Self {
+        Self {
+            observer: Some(observer),
+            ..self.clone()
+        }
+    }
+
+    pub fn server(&self) -> String {
+        self.shared.transport.load().server.clone()
+    }
+
+    /// A consistent read of one object, as JSON. `None` if there is none.
+    pub async fn get(&self, object: &ObjectPath) -> Result<Option<Bytes>, Error> {
+        match self.fetch(&Request::get(object)?).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// [`Self::get`], parsed.
+    pub async fn get_value(&self, object: &ObjectPath) -> Result<Option<Value>, Error> {
+        Ok(self
+            .get(object)
+            .await?
+            .map(|json| serde_json::from_slice(&json))
+            .transpose()?)
+    }
+
+    /// A consistent and whole list. To follow changes, or for more than fits
+    /// in memory, use [`watch`](crate::watch).
+    pub async fn list(&self, collection: &Collection) -> Result<List, Error> {
+        let mut listing = Listing::default();
+        let mut objects = Vec::new();
+        while let Some(object) = listing.next(self, collection).await? {
+            objects.push(object);
+        }
+        Ok(List {
+            objects,
+            resource_version: listing.resource_version(),
+        })
+    }
+
+    /// What the object would become under a forced server-side apply of `target`. Nothing is stored.
+    pub async fn dry_run_apply(&self, object: &ObjectPath, target: &Value) -> Result<Value, Error> {
+        let request = Request::patch(object, PatchType::Apply, target)?;
+        let request = request
+            .query("fieldManager", FIELD_MANAGER)
+            .query("force", "true")
+            .dry_run();
+        Ok(serde_json::from_slice(&self.fetch(&request).await?)?)
+    }
+
+    /// Whether RBAC lets these credentials use a verb, such as `list`, on a collection.
+    pub async fn may(&self, verb: &str, collection: &Collection) -> Result<bool, Error> {
+        let Collection {
+            resource,
+            namespace,
+            ..
+        } = collection;
+        let reviews = Resource::cluster_scoped(
+            "authorization.k8s.io/v1",
+            "SelfSubjectAccessReview",
+            "selfsubjectaccessreviews",
+        );
+        let review = json!({"spec": {"resourceAttributes": {
+            "verb": verb, "group": resource.gvk.group, "resource": resource.plural, "namespace": namespace,
+        }}});
+        let answer: Value = serde_json::from_slice(
+            &self
+                .fetch(&Request::create(&reviews.everywhere(), &review)?)
+                .await?,
+        )?;
+        Ok(answer.at(&["status", "allowed"]) == Some(&Value::Bool(true)))
+    }
+
+    /// The server's `gitVersion`, such as `v1.31.2-eks-1`.
+    pub async fn version(&self) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Version {
+            git_version: String,
+        }
+        let version: Version =
+            serde_json::from_slice(&self.fetch(&Request::document("/version")).await?)?;
+        Ok(version.git_version)
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.shared.limits
+    }
+
+    pub(crate) async fn fetch(&self, request: &Request<'_>) -> Result<Bytes, Error> {
+        self.read(request).await?.bytes().await
+    }
+
+    /// Sends a request that changes nothing, and again for as long as that is likely to help.
+    pub(crate) async fn read(&self, request: &Request<'_>) -> Result<Response, Error> {
+        let throttle = match request.verb {
+            Verb::Watch => None,
+            Verb::List => Some(&self.shared.lists),
+            _ => Some(&self.shared.reads),
+        };
+        let (mut throttled, mut repeated) = (0, false);
+        loop {
+            let failure = match self.send(request, throttle, &|| Ok(())).await {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            match failure.error.retry_after() {
+                Some(wait) if throttled < THROTTLED_RETRIES => {
+                    throttled += 1;
+                    tokio::time::sleep(wait).await;
+                }
+                None if failure.passing && !repeated => repeated = true,
+                _ => return Err(failure.error),
+            }
+        }
+    }
+
+    /// Sends a write, once.
+    pub(crate) async fn write(
+        &self,
+        request: &Request<'_>,
+        gate: Gate<'_>,
+    ) -> Result<Bytes, Error> {
+        let response = self.send(request, Some(&self.shared.writes), gate).await;
+        response.map_err(|failure| failure.error)?.bytes().await
+    }
+
+    async fn send(
+        &self,
+        request: &Request<'_>,
+        throttle: Option<&Throttle>,
+        gate: Gate<'_>,
+    ) -> Result<Response, Failure> {
+        let turn = match throttle {
+            Some(throttle) => throttle.turn().await,
+            None => None,
+        };
+        let transport = self.shared.transport.load_full();
+        let identity = transport.credentials.current().await?;
+
+        let started = Instant::now();
+        let exchange = self.exchange(&transport, request, &identity, gate).await;
+        if let Some(observer) = &self.observer
+            && !matches!(
+                &exchange,
+                Err(Failure {
+                    error: Error::NotOwner(_),
+                    ..
+                })
+            )
+        {
+            observer(&RequestReport {
+                server: &transport.server,
+                verb: request.verb,
+                resource: request.about.map_or("", |about| &about.resource.plural),
+                namespace: request.about.map_or("", |about| &about.namespace),
+                dry_run: request.dry_run,
+                code: exchange
+                    .as_ref()
+                    .ok()
+                    .map(|(response, _)| response.status().as_u16()),
+                elapsed: started.elapsed(),
+            });
+        }
+        let (response, slot) = exchange?;
+
+        let (head, body) = response.into_parts();
+        let gzipped = head
+            .headers
+            .get(header::CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding == "gzip");
+        let response = Response {
+            body,
+            gunzip: gzipped.then(|| flate2::write::GzDecoder::new(Vec::new())),
+            patience: self.timeout,
+            request: transport.describe(request),
+            transport: transport.clone(),
+            slot: Some(slot),
+            _turn: turn,
+        };
+        if head.status.is_success() {
+            return Ok(response);
+        }
+        let mut status = Status::from_response(
+            head.status.as_u16(),
+            &response.bytes().await.unwrap_or_default(),
+        );
+        if let Some(seconds) = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok())
+        {
+            status.details.retry_after_seconds = seconds;
+        }
+        let passing = status.code == 401 && transport.credentials.refused(&identity).await;
+        Err(Failure {
+            error: status.into(),
+            passing,
+        })
+    }
+
+    /// Gets as far as the head of the answer.
+    async fn exchange(
+        &self,
+        transport: &Transport,
+        request: &Request<'_>,
+        identity: &Identity,
+        gate: Gate<'_>,
+    ) -> Result<(http::Response<Incoming>, Slot), Failure> {
+        let unreachable = |cause| Error::Unreachable {
+            request: transport.describe(request),
+            cause,
+        };
+        let deadline = tokio::time::Instant::now() + self.timeout;
+        let late = || {
+            unreachable(format!(
+                "context deadline exceeded: no answer within {:?}",
+                self.timeout
+            ))
+        };
+        // A socket that the server closed while it was idle hands the request back unsent.
+        let mut spare_sockets = 3;
+        loop {
+            let message = self.message(transport, request, identity)?;
+            let slot = tokio::time::timeout_at(deadline, transport.pool.slot(identity)).await;
+            let mut slot = slot.map_err(|_| late())?.map_err(unreachable)?;
+            gate().map_err(Error::from)?;
+            let outcome = match tokio::time::timeout_at(deadline, slot.send(message)).await {
+                Ok(Ok(response)) => return Ok((response, slot)),
+                Ok(Err(failure)) => Some(failure),
+                Err(_) => None,
+            };
+            transport.pool.retire(&slot);
+            match outcome {
+                None => return Err(late().into()),
+                Some(failure) if failure.message().is_some() && spare_sockets > 0 => {
+                    spare_sockets -= 1
+                }
+                Some(failure) => {
+                    return Err(Failure {
+                        error: unreachable(Chain(failure.error()).to_string()),
+                        passing: true,
+                    });
+                }
+            }
+        }
+    }
+
+    fn message(
+        &self,
+        transport: &Transport,
+        request: &Request<'_>,
+        identity: &Identity,
+    ) -> Result<http::Request<Full<Bytes>>, Error> {
+        let (content_type, body) = request.body.clone().unzip();
+        let mut message = http::Request::builder()
+            .method(request.verb.method())
+            .uri(format!("{}{}", transport.server, request.path))
+            .body(Full::new(body.unwrap_or_default()))
+            .map_err(|error| Error::Invalid(format!("{}: {error}", transport.describe(request))))?;
+        let headers = message.headers_mut();
+        headers.clone_from(&transport.headers);
+        headers.insert(header::ACCEPT, HeaderValue::from_static(request.accept));
+        if request.verb == Verb::Watch {
+            // A decoder for each of thousands of watches would cost more than the bytes it saves.
+            headers.remove(header::ACCEPT_ENCODING);
+        }
+        if let Some(content_type) = content_type {
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        }
+        if let Some(authorization) = &identity.authorization {
+            headers.insert(header::AUTHORIZATION, authorization.clone());
+        }
+        if let Some(user) = &self.impersonate {
+            headers.insert("impersonate-user", user.clone());
+        }
+        Ok(message)
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Connection({})", self.server())
+    }
+}
+
+struct Failure {
+    error: Error,
+    /// The socket broke or the credentials were renewed, so a read is worth one more try at once.
+    passing: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            passing: false,
+        }
+    }
+}
+
+impl Transport {
+    fn new(config: &ConnectionConfig) -> Result<Self, ConfigError> {
+        let (url, user) = (&config.kube.cluster_url, &config.kube.auth_info);
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (url.scheme_str(), url.authority())
+        else {
+            return Err(ConfigError(
+                "the server must be a URL that starts with https:// or http://".into(),
+            ));
+        };
+        // The URL appears in errors and metrics, so a password in it must not.
+        let host = authority.as_str().rsplit('@').next().unwrap_or_default();
+
+        let mut headers = HeaderMap::new();
+        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        if !config.kube.disable_compression {
+            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        let impersonation = (user
+            .impersonate
+            .iter()
+            .map(|name| ("impersonate-user", name)))
+        .chain(
+            user.impersonate_uid
+                .iter()
+                .map(|uid| ("impersonate-uid", uid)),
+        )
+        .chain(
+            user.impersonate_groups
+                .iter()
+                .flatten()
+                .map(|group| ("impersonate-group", group)),
+        );
+        for (name, value) in impersonation {
+            headers.append(
+                name,
+                value
+                    .parse()
+                    .map_err(|_| ConfigError(format!("cannot impersonate {value:?}")))?,
+            );
+        }
+        Ok(Self {
+            server: format!("{scheme}://{host}{}", url.path().trim_end_matches('/')),
+            headers,
+            credentials: Credentials::new(user)?,
+            pool: Pool::new(Dialer::new(config)?),
+        })
+    }
+
+    /// Leaves out the query, so that the same failure reads the same each time.
+    fn describe(&self, request: &Request<'_>) -> String {
+        let method = match request.verb {
+            Verb::Get | Verb::List | Verb::Watch => "Get",
+            Verb::Create => "Post",
+            Verb::Update => "Put",
+            verb => verb.as_str(),
+        };
+        format!(
+            "{method} \"{}{}\"",
+            self.server,
+            request.path.split('?').next().unwrap_or_default()
+        )
+    }
+}

@@ -1,0 +1,285 @@
+//! Follows a collection for ever: one list, then a watch that resumes from its last bookmark.
+
+use std::borrow::Cow;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::backoff::Backoff;
+use crate::connection::{Request, Response, check_size};
+use crate::list::Listing;
+use crate::{Collection, Connection, Error, Status};
+
+/// The server ends each watch after a time in this range, so that they do not all end together.
+const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
+/// A watch that ends sooner is not reopened at once.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+
+/// A step in following a collection. Objects are JSON, with `apiVersion` and `kind`.
+///
+/// They are slices of a read buffer: parse or copy what is to be kept.
+#[derive(Clone, Debug)]
+pub enum WatchEvent {
+    /// A list begins. Forget any list that had begun and not ended: a partial one never counts.
+    ListStarted,
+    Listed(Bytes),
+    /// The list is whole, and at least as new as `sent_at`. Whatever was known before and was not
+    /// in it has been deleted.
+    ListEnded {
+        sent_at: Instant,
+        resource_version: String,
+    },
+    /// Changes are flowing, for the first time or again. None was missed.
+    Watching,
+    Upsert(Bytes),
+    /// The object's last state.
+    Delete(Bytes),
+    /// What is known may be out of date until the next `Watching`. The stream tries again by
+    /// itself, with back-off.
+    Failed(Error),
+}
+
+/// Lists and then watches. The stream never ends, does nothing unless polled, and loses nothing
+/// when a `next()` is cancelled.
+pub fn watch(connection: &Connection, collection: Collection) -> BoxStream<'static, WatchEvent> {
+    let watcher = Watcher::new(connection.clone(), collection, LONGEST_BACKOFF);
+    futures::stream::unfold(watcher, |mut watcher| async {
+        Some((watcher.next().await, watcher))
+    })
+    .boxed()
+}
+
+pub(crate) struct Watcher {
+    connection: Connection,
+    collection: Collection,
+    phase: Phase,
+    /// The last version seen, from which a watch resumes.
+    version: String,
+    backoff: Backoff,
+    pause: Option<Duration>,
+}
+
+enum Phase {
+    Unlisted,
+    Listing {
+        listing: Box<Listing>,
+        sent_at: Instant,
+    },
+    Listed,
+    Watching(Box<Lines>),
+}
+
+impl Watcher {
+    pub fn new(connection: Connection, collection: Collection, longest_backoff: Duration) -> Self {
+        Self {
+            connection,
+            collection,
+            phase: Phase::Unlisted,
+            version: String::new(),
+            backoff: Backoff::up_to(longest_backoff),
+            pause: None,
+        }
+    }
+
+    pub async fn next(&mut self) -> WatchEvent {
+        loop {
+            if let Some(pause) = self.pause.take() {
+                tokio::time::sleep(pause).await;
+            }
+            let error = match self.step().await {
+                Ok(Some(event)) => return event,
+                Ok(None) => continue,
+                Err(error) => error,
+            };
+            self.pause = Some(self.backoff.next());
+            let (listing, expired) = (
+                matches!(self.phase, Phase::Listing { .. }),
+                is_expired(&error),
+            );
+            self.phase = if listing || expired {
+                Phase::Unlisted
+            } else {
+                Phase::Listed
+            };
+            // A version that is too old to resume from is routine.
+            if listing || !expired {
+                return WatchEvent::Failed(error);
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Option<WatchEvent>, Error> {
+        match &mut self.phase {
+            Phase::Unlisted => {
+                self.phase = Phase::Listing {
+                    listing: Box::default(),
+                    sent_at: Instant::now(),
+                };
+                Ok(Some(WatchEvent::ListStarted))
+            }
+            Phase::Listing { listing, sent_at } => {
+                if let Some(object) = listing.next(&self.connection, &self.collection).await? {
+                    return Ok(Some(WatchEvent::Listed(object)));
+                }
+                self.version = std::mem::take(&mut **listing).resource_version();
+                let ended = WatchEvent::ListEnded {
+                    sent_at: *sent_at,
+                    resource_version: self.version.clone(),
+                };
+                self.phase = Phase::Listed;
+                Ok(Some(ended))
+            }
+            Phase::Listed => {
+                let seconds = fastrand::u64(WATCH_SECONDS);
+                let request = Request::watch(&self.collection)?
+                    .query("resourceVersion", &self.version)
+                    .query("allowWatchBookmarks", "true")
+                    .query("timeoutSeconds", &seconds.to_string());
+                let mut response = self.connection.read(&request).await?;
+                response.patience += Duration::from_secs(seconds);
+                self.phase = Phase::Watching(Box::new(Lines::new(response)));
+                Ok(Some(WatchEvent::Watching))
+            }
+            Phase::Watching(lines) => {
+                let line = lines.next().await;
+                let lasted = lines.opened.elapsed() >= SHORTEST_WATCH;
+                if lasted {
+                    self.backoff.reset();
+                }
+                let Some(line) = line? else {
+                    self.pause = (!lasted).then(|| self.backoff.next());
+                    self.phase = Phase::Listed;
+                    return Ok(None);
+                };
+                read_event(&line, &mut self.version)
+            }
+        }
+    }
+}
+
+/// The version is too old, or after a restore of etcd too new, so only a list can go on.
+fn is_expired(error: &Error) -> bool {
+    error.status().is_some_and(|status| {
+        status.code == 410
+            || status
+                .details
+                .causes
+                .iter()
+                .any(|cause| cause.reason == "ResourceVersionTooLarge")
+    })
+}
+
+fn read_event(line: &Bytes, version: &mut String) -> Result<Option<WatchEvent>, Error> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    #[derive(Deserialize)]
+    struct Versioned<'a> {
+        #[serde(borrow)]
+        metadata: Metadata<'a>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Metadata<'a> {
+        #[serde(borrow, default)]
+        resource_version: Cow<'a, str>,
+    }
+
+    if line.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    let event: Event<'_> = serde_json::from_slice(line)?;
+    let json = event.object.get();
+    if event.r#type == "ERROR" {
+        return Err(serde_json::from_str::<Status>(json)?.into());
+    }
+    let Versioned { metadata } = serde_json::from_str(json)?;
+    if !metadata.resource_version.is_empty() {
+        metadata.resource_version.as_ref().clone_into(version);
+    }
+    let object = line.slice_ref(json.as_bytes());
+    Ok(match event.r#type {
+        "ADDED" | "MODIFIED" => Some(WatchEvent::Upsert(object)),
+        "DELETED" => Some(WatchEvent::Delete(object)),
+        _ => None,
+    })
+}
+
+/// The body of a watch, which has an event on each line. It holds no buffer between events.
+struct Lines {
+    response: Response,
+    opened: Instant,
+    /// The start of a line that came in earlier pieces.
+    begun: BytesMut,
+    unread: Bytes,
+}
+
+impl Lines {
+    fn new(response: Response) -> Self {
+        Self {
+            response,
+            opened: Instant::now(),
+            begun: BytesMut::new(),
+            unread: Bytes::new(),
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.unread) {
+                let tail = self.unread.split_to(end + 1);
+                if self.begun.is_empty() {
+                    return Ok(Some(tail));
+                }
+                self.begun.extend_from_slice(&tail);
+                return Ok(Some(std::mem::take(&mut self.begun).freeze()));
+            }
+            self.begun
+                .extend_from_slice(&std::mem::take(&mut self.unread));
+            check_size(self.begun.len())?;
+            match self.response.chunk().await? {
+                Some(chunk) => self.unread = chunk,
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bookmark_moves_the_version_and_is_no_event() {
+        let mut version = "1".to_owned();
+        let line =
+            Bytes::from(r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"7"}}}"#);
+        assert!(read_event(&line, &mut version).unwrap().is_none());
+        assert_eq!(version, "7");
+    }
+
+    #[test]
+    fn only_a_lost_version_leads_to_a_new_list() {
+        let check = |status: &str, expected| {
+            let line = Bytes::from(format!(r#"{{"type":"ERROR","object":{status}}}"#));
+            assert_eq!(
+                is_expired(&read_event(&line, &mut String::new()).unwrap_err()),
+                expected
+            );
+        };
+        check(r#"{"code":410,"reason":"Expired"}"#, true);
+        check(
+            r#"{"code":504,"details":{"causes":[{"reason":"ResourceVersionTooLarge"}]}}"#,
+            true,
+        );
+        check(r#"{"code":500}"#, false);
+    }
+}
