@@ -2,6 +2,7 @@
 
 mod names;
 mod permit;
+pub mod placement;
 #[cfg(feature = "testing")]
 pub mod testing;
 
