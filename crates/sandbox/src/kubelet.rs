@@ -1,0 +1,178 @@
+//! Stand-ins for the kubelet, and for kube-controller-manager where a test runs without it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::Api;
+
+/// A Pod annotation that tells [`Kubelet`] what becomes of the Pod: `Ready`, `Succeeded`, `Failed`,
+/// or anything else to leave it alone.
+pub const OUTCOME_ANNOTATION: &str = "sandbox.tiphys/outcome";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+}
+
+/// While this lives, every new Pod of the cluster becomes ready at once, or succeeds if its
+/// restart policy lets it end. See [`OUTCOME_ANNOTATION`].
+pub struct Kubelet {
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Kubelet {
+    pub fn start(api: &Api) -> Self {
+        const TICK: Duration = Duration::from_millis(200);
+
+        let stop = Arc::new(AtomicBool::new(false));
+        let (api, stopped) = (api.clone(), stop.clone());
+        let follow = move || -> Result<()> {
+            let watch = api.objects("v1", "Pod", "").watch()?;
+            while !stopped.load(Ordering::Relaxed) {
+                if let Some((_, pod)) = watch.next(TICK)?.filter(|(event, _)| event != "DELETED") {
+                    // The Pod may be gone already.
+                    let _ = run_pod(&api, &pod);
+                }
+            }
+            Ok(())
+        };
+        let stopped = stop.clone();
+        let thread = std::thread::spawn(move || {
+            while follow().is_err() && !stopped.load(Ordering::Relaxed) {
+                std::thread::sleep(TICK);
+            }
+        });
+        Self {
+            stop,
+            thread: Some(thread),
+        }
+    }
+}
+
+impl Drop for Kubelet {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn run_pod(api: &Api, pod: &Value) -> Result<()> {
+    if pod["status"]["phase"] != "Pending" {
+        return Ok(());
+    }
+    let default = if pod["spec"]["restartPolicy"] == "Always" {
+        "Ready"
+    } else {
+        "Succeeded"
+    };
+    match pod["metadata"]["annotations"][OUTCOME_ANNOTATION]
+        .as_str()
+        .unwrap_or(default)
+    {
+        "Ready" => mark_pod_ready(api, pod),
+        "Succeeded" => finish_pod(api, pod, Outcome::Succeeded),
+        "Failed" => finish_pod(api, pod, Outcome::Failed),
+        _ => Ok(()),
+    }
+}
+
+pub fn mark_pod_ready(api: &Api, pod: &Value) -> Result<()> {
+    set_pod_status(
+        api,
+        pod,
+        "Running",
+        &json!({"running": {"startedAt": now()}}),
+    )
+}
+
+pub fn finish_pod(api: &Api, pod: &Value, outcome: Outcome) -> Result<()> {
+    let (phase, code, reason) = match outcome {
+        Outcome::Succeeded => ("Succeeded", 0, "Completed"),
+        Outcome::Failed => ("Failed", 1, "Error"),
+    };
+    let state =
+        json!({"exitCode": code, "reason": reason, "startedAt": now(), "finishedAt": now()});
+    set_pod_status(api, pod, phase, &json!({"terminated": state}))
+}
+
+fn set_pod_status(api: &Api, pod: &Value, phase: &str, state: &Value) -> Result<()> {
+    let ready = phase == "Running";
+    let containers = pod["spec"]["containers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|container| {
+            json!({
+                "name": container["name"], "image": container["image"], "imageID": "",
+                "ready": ready, "started": ready, "restartCount": 0, "state": state,
+            })
+        });
+    let status = if ready { "True" } else { "False" };
+    let conditions = ["ContainersReady", "Ready"]
+        .map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": now()}));
+    let containers: Vec<Value> = containers.collect();
+    set_status(
+        api,
+        pod,
+        &json!({"phase": phase, "conditions": conditions, "containerStatuses": containers}),
+    )
+}
+
+/// Ends a Job in a cluster that has no kube-controller-manager.
+pub fn finish_job(api: &Api, job: &Value, outcome: Outcome) -> Result<()> {
+    let now = now();
+    let conditions = |kinds: [&str; 2], reason: &str, message: &str| {
+        kinds.map(|kind| {
+            json!({"type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now})
+        })
+    };
+    let status = match outcome {
+        Outcome::Succeeded => json!({
+            "startTime": now, "completionTime": now, "succeeded": 1,
+            "conditions": conditions(["SuccessCriteriaMet", "Complete"], "CompletionsReached", "The Job succeeded"),
+        }),
+        Outcome::Failed => json!({
+            "startTime": now, "failed": 1,
+            "conditions": conditions(["FailureTarget", "Failed"], "BackoffLimitExceeded", "The Job failed"),
+        }),
+    };
+    set_status(api, job, &status)
+}
+
+/// Completes a Deployment's rollout in a cluster that has no kube-controller-manager.
+pub fn mark_deployment_available(api: &Api, deployment: &Value) -> Result<()> {
+    let replicas = &deployment["spec"]["replicas"];
+    let status = json!({
+        "observedGeneration": deployment["metadata"]["generation"],
+        "replicas": replicas, "updatedReplicas": replicas, "readyReplicas": replicas, "availableReplicas": replicas,
+    });
+    set_status(api, deployment, &status)
+}
+
+fn set_status(api: &Api, object: &Value, status: &Value) -> Result<()> {
+    let text = |pointer| {
+        object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
+    let objects = api.objects(
+        text("/apiVersion"),
+        text("/kind"),
+        text("/metadata/namespace"),
+    );
+    objects.patch_status(text("/metadata/name"), status)?;
+    Ok(())
+}
+
+fn now() -> String {
+    format!("{:.0}", Timestamp::now())
+}

@@ -1,0 +1,7 @@
+//! Tests of the `tiphys` binary against a real Argo CD, a module for each topic.
+//!
+//! They are one binary so that they link once and can share API servers.
+
+pub mod support;
+
+mod confinement;

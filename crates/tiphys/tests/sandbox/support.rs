@@ -1,0 +1,25 @@
+//! What the topics have in common.
+
+use tiphys_sandbox::{Argo, Implementation, Launch, Result};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_tiphys");
+
+/// The controller under test.
+pub fn tiphys() -> Implementation {
+    Implementation::Tiphys(BINARY.into())
+}
+
+/// The `tiphys` command, pointed at `argo`. Add arguments, then `run` or `spawn` it.
+pub fn tiphys_command(argo: &Argo) -> Result<Launch> {
+    Ok(argo
+        .sandbox()
+        .launch(BINARY)?
+        .env("KUBECONFIG", argo.kubeconfig()))
+}
+
+/// The manifest of a ConfigMap with one key, `value`.
+pub fn config_map(name: &str, value: &str) -> String {
+    format!(
+        "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{value: '{value}'}}}}\n"
+    )
+}
