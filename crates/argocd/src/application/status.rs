@@ -53,6 +53,7 @@ wire! {
     }
 
     /// The health of one object.
+    #[derive(Hash)]
     pub struct Health {
         omit_empty {
             message: String,
