@@ -21,6 +21,14 @@ pub enum GlobError {
     Class,
     #[error("braces nest deeper than {MAX_NESTING} levels")]
     TooDeep,
+    #[error("a `[` is empty or not closed, or a `\\` has nothing after it")]
+    Path,
+}
+
+impl<'de> serde::Deserialize<'de> for Glob {
+    fn deserialize<D: serde::Deserializer<'de>>(pattern: D) -> Result<Self, D::Error> {
+        String::deserialize(pattern).map(|pattern| Self::new(&pattern))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -53,6 +61,25 @@ impl Glob {
         Self {
             separator: Some(separator),
             ..Self::new(pattern)
+        }
+    }
+
+    /// The dialect of Go's `filepath.Match`, which a project's resource lists use: no braces,
+    /// `[^a-z0-9]` for classes, and `/` as the separator.
+    pub(crate) fn for_paths(pattern: &str) -> Self {
+        Self {
+            pattern: pattern.to_owned(),
+            separator: Some('/'),
+            terms: parse_path_terms(&mut pattern.chars().peekable()).ok_or(GlobError::Path),
+        }
+    }
+
+    /// Matches `text` and nothing else.
+    pub(crate) fn literal(text: &str) -> Self {
+        Self {
+            pattern: text.to_owned(),
+            separator: None,
+            terms: Ok(vec![Term::Text(text.to_owned())]),
         }
     }
 
@@ -138,13 +165,8 @@ fn parse_terms(chars: &mut Peekable<Chars>, depth: usize) -> Result<Vec<Term>, G
                 }
                 terms.push(Term::Either(branches));
             }
-            _ => {
-                let literal = if c == '\\' { chars.next() } else { Some(c) };
-                match terms.last_mut() {
-                    Some(Term::Text(text)) => text.extend(literal),
-                    _ => terms.push(Term::Text(literal.into_iter().collect())),
-                }
-            }
+            '\\' => push_literal(&mut terms, chars.next()),
+            _ => push_literal(&mut terms, Some(c)),
         }
     }
     Ok(terms)
@@ -164,6 +186,44 @@ fn parse_class(chars: &mut Peekable<Chars>) -> Option<Term> {
         }
     }
     (chars.next()? == ']' && !ranges.is_empty()).then_some(Term::Class { negated, ranges })
+}
+
+fn parse_path_terms(chars: &mut Peekable<Chars>) -> Option<Vec<Term>> {
+    let bound = |chars: &mut Peekable<Chars>| match chars.next()? {
+        '-' | ']' => None,
+        '\\' => chars.next(),
+        c => Some(c),
+    };
+    let mut terms = Vec::new();
+    while let Some(c) = chars.next() {
+        let term = match c {
+            '*' => Term::Star,
+            '?' => Term::One,
+            '[' => {
+                let negated = chars.next_if_eq(&'^').is_some();
+                let mut ranges = Vec::new();
+                while ranges.is_empty() || chars.next_if_eq(&']').is_none() {
+                    let lo = bound(chars)?;
+                    let is_range = chars.next_if_eq(&'-').is_some();
+                    ranges.push((lo, if is_range { bound(chars)? } else { lo }));
+                }
+                Term::Class { negated, ranges }
+            }
+            _ => {
+                push_literal(&mut terms, Some(if c == '\\' { chars.next()? } else { c }));
+                continue;
+            }
+        };
+        terms.push(term);
+    }
+    Some(terms)
+}
+
+fn push_literal(terms: &mut Vec<Term>, literal: Option<char>) {
+    match terms.last_mut() {
+        Some(Term::Text(text)) => text.extend(literal),
+        _ => terms.push(Term::Text(literal.into_iter().collect())),
+    }
 }
 
 #[cfg(test)]
@@ -205,6 +265,17 @@ mod tests {
             assert!(Glob::new(pattern).error().is_some(), "{pattern}");
             check(Glob::new(pattern), &[], &["", "a", pattern]);
         }
+    }
+
+    #[test]
+    fn path_patterns_have_shell_classes_and_no_braces() {
+        check(
+            Glob::for_paths("[^a-c0-9]*"),
+            &["d", "!x"],
+            &["b", "7", "d/e"],
+        );
+        check(Glob::for_paths("{a,b}"), &["{a,b}"], &["a"]);
+        assert_eq!(Glob::for_paths("[a-]").error(), Some(GlobError::Path));
     }
 
     #[test]
