@@ -5,10 +5,12 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::argo::{Argo, component};
+use crate::background::Background;
 use crate::http::{self, Response};
 use crate::link::Link;
 use crate::port::Port;
@@ -76,6 +78,10 @@ impl ControllerBuilder {
             args: Vec::new(),
             env: Vec::new(),
         }
+    }
+
+    pub(crate) fn argo(&self) -> &Argo {
+        &self.argo
     }
 
     /// The pod's name.
@@ -149,6 +155,9 @@ impl ControllerBuilder {
             Implementation::Stock => (Ipv6Addr::LOCALHOST, port.number()).into(),
             Implementation::Tiphys(_) => port.address(),
         };
+        let is_ready = move || {
+            http::get(&format!("http://{address}/healthz")).is_ok_and(|reply| reply.is_success())
+        };
         let launch = self
             .program()?
             .env("HOSTNAME", &self.host_name)
@@ -166,10 +175,7 @@ impl ControllerBuilder {
             )
             .arg(format!("--metrics-port={}", port.number()))
             .args(&self.args)
-            .ready_when(move || {
-                http::get(&format!("http://{address}/healthz"))
-                    .is_ok_and(|reply| reply.is_success())
-            });
+            .ready_when(is_ready);
         let process = self
             .env
             .iter()
@@ -177,6 +183,8 @@ impl ControllerBuilder {
             .spawn()?;
         Ok(Controller {
             process,
+            // As a kubelet would. Stock's dynamic mode beats only inside these requests.
+            _probe: Background::repeat(Duration::from_secs(10), move || _ = is_ready()),
             hub_link,
             address,
             _port: port,
@@ -211,6 +219,7 @@ impl ControllerBuilder {
 /// One replica. Signals, logs and costs are those of its [`Process`], to which it dereferences.
 pub struct Controller {
     process: Process,
+    _probe: Background,
     hub_link: Link,
     address: SocketAddr,
     _port: Port,

@@ -1,15 +1,13 @@
 //! Stand-ins for the kubelet, and for kube-controller-manager where a test runs without it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::Api;
+use crate::api::{Api, Watch};
+use crate::background::Background;
 
 /// A Pod annotation that tells [`Kubelet`] what becomes of the Pod: `Ready`, `Succeeded`, `Failed`,
 /// or anything else to leave it alone.
@@ -24,43 +22,27 @@ pub enum Outcome {
 /// While this lives, every new Pod of the cluster becomes ready at once, or succeeds if its
 /// restart policy lets it end. See [`OUTCOME_ANNOTATION`].
 pub struct Kubelet {
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
+    _thread: Background,
 }
 
 impl Kubelet {
     pub fn start(api: &Api) -> Self {
         const TICK: Duration = Duration::from_millis(200);
 
-        let stop = Arc::new(AtomicBool::new(false));
-        let (api, stopped) = (api.clone(), stop.clone());
-        let follow = move || -> Result<()> {
-            let watch = api.objects("v1", "Pod", "").watch()?;
-            while !stopped.load(Ordering::Relaxed) {
-                if let Some((_, pod)) = watch.next(TICK)?.filter(|(event, _)| event != "DELETED") {
-                    // The Pod may be gone already.
-                    let _ = run_pod(&api, &pod);
-                }
-            }
-            Ok(())
-        };
-        let stopped = stop.clone();
-        let thread = std::thread::spawn(move || {
-            while follow().is_err() && !stopped.load(Ordering::Relaxed) {
+        let api = api.clone();
+        let mut watch: Option<Watch> = None;
+        let round = move || match watch.as_ref().map(|watch| watch.next(TICK)) {
+            // The Pod may be gone already.
+            Some(Ok(Some((event, pod)))) if event != "DELETED" => drop(run_pod(&api, &pod)),
+            Some(Ok(_)) => {}
+            None | Some(Err(_)) => {
                 std::thread::sleep(TICK);
+                watch = api.objects("v1", "Pod", "").watch().ok();
             }
-        });
+        };
         Self {
-            stop,
-            thread: Some(thread),
+            _thread: Background::repeat(Duration::ZERO, round),
         }
-    }
-}
-
-impl Drop for Kubelet {
-    fn drop(&mut self) {
-        self.stop.store(true, Ordering::Relaxed);
-        self.thread.take().map(JoinHandle::join);
     }
 }
 

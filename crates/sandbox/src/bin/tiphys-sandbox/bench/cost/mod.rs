@@ -1,0 +1,142 @@
+//! `cargo bench-cost`: CPU, memory and requests for the same work.
+
+mod meter;
+mod phases;
+mod report;
+mod world;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use self::phases::{Phase, Run};
+use self::world::Shape;
+use super::Contenders;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Preset {
+    /// 1,000 Applications in 20 namespaces of one cluster.
+    OneCluster,
+    /// 100 Applications among 100 CRDs and 50,000 objects that none of them manages.
+    Crowded,
+    /// 3,300 Applications in 48 clusters, on 10 replicas.
+    Fleet,
+}
+
+impl Preset {
+    fn shape(self) -> Shape {
+        let one = Shape {
+            applications: 1000,
+            clusters: 1,
+            replicas: 1,
+            crds: 0,
+            unmanaged: 0,
+            sync_options: Vec::new(),
+            resync_seconds: 120,
+        };
+        match self {
+            Self::OneCluster => one,
+            Self::Crowded => Shape {
+                applications: 100,
+                crds: 100,
+                unmanaged: 50_000,
+                ..one
+            },
+            Self::Fleet => Shape {
+                applications: 3300,
+                clusters: 48,
+                replicas: 10,
+                ..one
+            },
+        }
+    }
+
+    fn phases(self) -> Vec<Phase> {
+        use Phase::*;
+        match self {
+            Self::OneCluster => vec![Restart, Refresh, PodChurn, Commit, Idle, Drift, Urgent],
+            Self::Crowded => vec![Restart, Refresh, CrowdChurn],
+            Self::Fleet => vec![Restart, Refresh, PodChurn, Commit, Bystander],
+        }
+    }
+}
+
+/// Measures what each controller spends on the same work, and writes a table and a chart.
+///
+/// Each Application has a Deployment of 2 Pods, a Service, a ConfigMap, a Secret and a
+/// ServiceAccount. Costs are summed over replicas. To see what splitting a cluster adds, run
+/// one-cluster with --replicas 1 and with --replicas 3.
+#[derive(clap::Args)]
+pub struct CostBench {
+    #[arg(default_value = "one-cluster")]
+    workload: Preset,
+    /// The phases after the first sync. The default depends on the workload.
+    #[arg(long, value_delimiter = ',', num_args = 0..)]
+    phases: Option<Vec<Phase>>,
+    #[arg(long, value_parser = at_least_one())]
+    applications: Option<usize>,
+    #[arg(long, value_parser = at_least_one())]
+    clusters: Option<usize>,
+    #[arg(long, value_parser = at_least_one())]
+    replicas: Option<usize>,
+    #[arg(long)]
+    crds: Option<usize>,
+    /// Objects that no Application manages. One in 100 holds 100 kB.
+    #[arg(long)]
+    unmanaged: Option<usize>,
+    /// For every Application, such as ServerSideApply=true,ApplyOutOfSyncOnly=true.
+    #[arg(long, value_delimiter = ',')]
+    sync_options: Vec<String>,
+    /// The controllers' --app-resync. Its jitter is half of that.
+    #[arg(long, value_name = "SECONDS")]
+    resync: Option<u64>,
+    /// Where to write NAME.md and NAME.svg.
+    #[arg(long, value_name = "NAME", default_value = "target/bench/cost")]
+    output: PathBuf,
+    #[command(flatten)]
+    contenders: Contenders,
+}
+
+fn at_least_one() -> clap::builder::RangedU64ValueParser<usize> {
+    clap::builder::RangedU64ValueParser::new().range(1..)
+}
+
+impl CostBench {
+    pub fn run(self) -> Result<()> {
+        let preset = self.workload.shape();
+        let shape = Shape {
+            applications: self.applications.unwrap_or(preset.applications),
+            clusters: self.clusters.unwrap_or(preset.clusters),
+            replicas: self.replicas.unwrap_or(preset.replicas),
+            crds: self.crds.unwrap_or(preset.crds),
+            unmanaged: self.unmanaged.unwrap_or(preset.unmanaged),
+            resync_seconds: self.resync.unwrap_or(preset.resync_seconds),
+            sync_options: self.sync_options,
+        };
+        let phases = self.phases.unwrap_or_else(|| self.workload.phases());
+        let folder = self.output.parent().unwrap_or(&self.output);
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+
+        let implementations = self.contenders.prepare()?;
+        let runs = implementations
+            .iter()
+            .map(|each| Run::measure(each, &shape, &phases))
+            .collect::<Result<Vec<_>>>()?;
+        let differences = report::differences(&runs);
+        let markdown = report::markdown(&shape, &runs, &differences);
+        println!("\n{markdown}");
+        for (extension, content) in [("md", markdown), ("svg", report::chart(&shape, &runs))] {
+            let path = self.output.with_added_extension(extension);
+            fs::write(&path, content)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            eprintln!("Wrote {}", path.display());
+        }
+        ensure!(
+            differences.is_empty(),
+            "the controllers did not reach the same state"
+        );
+        Ok(())
+    }
+}

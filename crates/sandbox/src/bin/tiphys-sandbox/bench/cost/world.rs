@@ -1,0 +1,320 @@
+//! The clusters, repository and Applications on which costs are measured.
+
+use std::fmt;
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+use tiphys_sandbox::kubelet::Kubelet;
+use tiphys_sandbox::{
+    Argo, Cluster, ClusterOptions, Destination, GitRepo, Objects, Redis, Sandbox,
+};
+
+const NAMESPACES_OF_ONE_CLUSTER: usize = 20;
+const CROWD_GROUP: &str = "crowd.example.invalid";
+
+#[derive(Debug, Clone)]
+pub struct Shape {
+    pub applications: usize,
+    pub clusters: usize,
+    pub replicas: usize,
+    pub crds: usize,
+    pub unmanaged: usize,
+    pub sync_options: Vec<String>,
+    pub resync_seconds: u64,
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |count| if count == 1 { "" } else { "s" };
+        let Self {
+            applications,
+            clusters,
+            replicas,
+            crds,
+            unmanaged,
+            ..
+        } = *self;
+        write!(
+            f,
+            "{applications} Applications, {clusters} cluster{}",
+            plural(clusters)
+        )?;
+        write!(f, ", {replicas} replica{}", plural(replicas))?;
+        if crds + unmanaged > 0 {
+            write!(f, ", {crds} CRDs, {unmanaged} unmanaged objects")?;
+        }
+        self.sync_options
+            .iter()
+            .try_for_each(|option| write!(f, ", {option}"))
+    }
+}
+
+/// Each controller gets a new one, so that neither finds the other's renders cached.
+pub struct World {
+    _kubelet: Kubelet,
+    pub shape: Shape,
+    pub argo: Argo,
+    /// One API server stands for every destination.
+    pub workloads: Cluster,
+    pub destinations: Vec<Destination>,
+    /// The controller's. The repo-server has another, so that commands can be told apart.
+    pub redis: Redis,
+    repo: GitRepo,
+    pub revision: String,
+}
+
+pub fn application_name(index: usize) -> String {
+    format!("app-{index}")
+}
+
+impl World {
+    pub fn create(shape: &Shape) -> Result<Self> {
+        let sandbox = Sandbox::new()?;
+        let options = ClusterOptions {
+            audit_reads: true,
+            ..ClusterOptions::default()
+        };
+        let workloads = Cluster::start_with(&sandbox, &options)?;
+        workloads.controller_manager()?;
+        let mut world = Self {
+            _kubelet: Kubelet::start(workloads.api()),
+            shape: shape.clone(),
+            argo: Argo::install(&Cluster::start_with(&sandbox, &options)?, "argocd")?,
+            workloads,
+            destinations: Vec::new(),
+            redis: Redis::start(&sandbox)?,
+            repo: GitRepo::new(&sandbox)?,
+            revision: String::new(),
+        };
+        world.argo.repo_server()?;
+        world.register_clusters()?;
+        world.create_crowd()?;
+        world.commit()?;
+        in_parallel(shape.applications, |index| world.create_application(index))?;
+        Ok(world)
+    }
+
+    fn namespaces(&self) -> usize {
+        if self.shape.clusters == 1 {
+            NAMESPACES_OF_ONE_CLUSTER
+        } else {
+            self.shape.clusters
+        }
+    }
+
+    /// That of the Application, or unmanaged object, with this number.
+    pub fn namespace(&self, index: usize) -> String {
+        format!("team-{}", index % self.namespaces())
+    }
+
+    fn register_clusters(&mut self) -> Result<()> {
+        in_parallel(self.namespaces(), |index| {
+            self.workloads
+                .api()
+                .create_namespace(&self.namespace(index))
+        })?;
+        for index in 0..self.shape.clusters {
+            let namespace = self.namespace(index);
+            let scope: &[&str] = if self.shape.clusters == 1 {
+                &[]
+            } else {
+                &[&namespace]
+            };
+            self.destinations.push(self.argo.add_cluster(
+                &format!("c{index}"),
+                &self.workloads,
+                scope,
+            )?);
+        }
+        Ok(())
+    }
+
+    fn create_application(&self, index: usize) -> Result<()> {
+        let name = application_name(index);
+        let server = &self.destinations[index % self.destinations.len()].server;
+        let mut application = self
+            .argo
+            .application(&name, &self.repo, &name, server, &self.namespace(index))
+            .automated();
+        if !self.shape.sync_options.is_empty() {
+            application = application
+                .with(&json!({"spec": {"syncPolicy": {"syncOptions": self.shape.sync_options}}}));
+        }
+        application.create().map(drop)
+    }
+
+    /// Commits every Application's manifests, with a value in its ConfigMap that is new.
+    pub fn commit(&mut self) -> Result<()> {
+        let release = if self.revision.is_empty() {
+            0
+        } else {
+            self.repo.git(&["rev-list", "--count", "HEAD"])?.parse()?
+        };
+        let files = (0..self.shape.applications)
+            .map(application_name)
+            .map(|name| (format!("{name}/all.yaml"), manifests(&name, release)));
+        self.revision = self.repo.commit(files)?;
+        Ok(())
+    }
+
+    fn create_crowd(&self) -> Result<()> {
+        let api = self.workloads.api();
+        in_parallel(self.shape.crds, |index| {
+            api.create(&crowd_crd(index)).map(drop)
+        })?;
+        in_parallel(self.shape.unmanaged, |index| {
+            let (api_version, kind) = self.unmanaged_kind(index);
+            let size = if index % 100 == 0 { 100_000 } else { 500 };
+            let mut random = fastrand::Rng::with_seed(index as u64);
+            let text: String = std::iter::repeat_with(|| random.alphanumeric())
+                .take(size)
+                .collect();
+            let metadata =
+                json!({"name": format!("other-{index}"), "namespace": self.namespace(index)});
+            api.create(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "data": {"text": text}})).map(drop)
+        })
+    }
+
+    /// Unmanaged objects are ConfigMaps and custom resources by turns.
+    fn unmanaged_kind(&self, index: usize) -> (String, String) {
+        match (index / 2).checked_rem(self.shape.crds) {
+            Some(crd) if index % 2 == 1 => (format!("{CROWD_GROUP}/v1"), format!("Crowd{crd}")),
+            _ => ("v1".to_owned(), "ConfigMap".to_owned()),
+        }
+    }
+
+    pub fn touch_unmanaged(&self, index: usize, value: &str) -> Result<()> {
+        let (api_version, kind) = self.unmanaged_kind(index);
+        let objects = self
+            .workloads
+            .api()
+            .objects(&api_version, &kind, &self.namespace(index));
+        objects
+            .patch(
+                &format!("other-{index}"),
+                &json!({"data": {"touched": value}}),
+            )
+            .map(drop)
+    }
+
+    pub fn config_maps(&self, index: usize) -> Objects {
+        self.workloads
+            .api()
+            .objects("v1", "ConfigMap", &self.namespace(index))
+    }
+
+    pub fn is_deployed(&self, application: &Value) -> bool {
+        Argo::is_synced(application)
+            && Argo::is_refreshed(application)
+            && application["status"]["sync"]["revision"] == *self.revision
+    }
+
+    /// A line for each Application, saying what its status, its tree and its cluster hold.
+    pub fn state(&self) -> Result<Vec<String>> {
+        let items = |list: &Value, describe: &dyn Fn(&Value) -> String| {
+            let mut items: Vec<String> = list
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(describe)
+                .collect();
+            items.sort();
+            items.join(" ")
+        };
+        let describe = |index| {
+            let name = application_name(index);
+            let application = self.argo.applications().get(&name)?;
+            let resources = items(&application["status"]["resources"], &|each| {
+                format!("{}:{}", each["kind"], each["status"])
+            });
+            let tree = self.redis.tree(&name)?.unwrap_or_default();
+            let nodes = items(&tree["nodes"], &|node| {
+                format!(
+                    "{}:{}:{}",
+                    node["kind"], node["health"]["status"], node["info"]
+                )
+            });
+            let data = &self.config_maps(index).get(&name)?["data"];
+            Ok(format!(
+                "{name}: deployed {}; {resources}; {nodes}; {data}",
+                self.is_deployed(&application)
+            ))
+        };
+        (0..self.shape.applications).map(describe).collect()
+    }
+}
+
+/// Runs `work` for each number below `count`, on a few threads.
+pub fn in_parallel(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    const THREADS: usize = 4;
+
+    std::thread::scope(|scope| {
+        let work = &work;
+        let spawn = |first| scope.spawn(move || (first..count).step_by(THREADS).try_for_each(work));
+        let threads: Vec<_> = (0..THREADS).map(spawn).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
+    })
+}
+
+fn manifests(name: &str, release: u32) -> String {
+    format!(
+        "\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{name: {name}, labels: {{app: {name}}}}}
+spec:
+  replicas: 2
+  selector: {{matchLabels: {{app: {name}}}}}
+  template:
+    metadata: {{labels: {{app: {name}}}}}
+    spec:
+      serviceAccountName: {name}
+      containers:
+        - name: main
+          image: example.invalid/{name}:1.0
+          ports: [{{containerPort: 8080}}]
+          envFrom: [{{configMapRef: {{name: {name}}}}}, {{secretRef: {{name: {name}}}}}]
+          resources: {{requests: {{cpu: 100m, memory: 128Mi}}}}
+          readinessProbe: {{httpGet: {{path: /healthz, port: 8080}}}}
+---
+apiVersion: v1
+kind: Service
+metadata: {{name: {name}}}
+spec: {{selector: {{app: {name}}}, ports: [{{port: 80, targetPort: 8080}}]}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{name: {name}}}
+data: {{RELEASE: '{release}', LOG_LEVEL: info}}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{name: {name}}}
+data: {{PASSWORD: bm90LWEtc2VjcmV0}}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{name: {name}}}
+"
+    )
+}
+
+fn crowd_crd(index: usize) -> Value {
+    let data = json!({"type": "object", "additionalProperties": {"type": "string"}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("crowd{index}s.{CROWD_GROUP}")},
+        "spec": {
+            "group": CROWD_GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": format!("Crowd{index}"), "plural": format!("crowd{index}s")},
+            "versions": [{
+                "name": "v1", "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": {"type": "object", "properties": {"data": data}}},
+            }],
+        },
+    })
+}
