@@ -1,0 +1,276 @@
+//! What the controller stores in Redis for the API server and the UI.
+
+mod config;
+mod json;
+mod link;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use config::{Compression, Login, RedisConfig, Sentinel};
+pub use json::Json;
+use redis::Pipeline;
+use tiphys_cluster::guard;
+use tiphys_object::Digest;
+use tiphys_ownership::{NotOwner, Permit};
+use tokio::sync::watch;
+
+use crate::dial::{Dialer, TlsError};
+
+/// Argo CD's version of the stored formats, which is part of every key.
+const CACHE_VERSION: &str = "1.8.3";
+const CLUSTER_INFO_EXPIRATION: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RedisError {
+    /// Returned at once. [`Redis::losses`] tells when to write again.
+    #[error("Redis is unavailable: {0}")]
+    Down(String),
+    #[error("a write to Redis failed: {0}")]
+    Failed(String),
+    #[error("a value of {bytes} bytes is too large for Redis")]
+    TooLarge { bytes: usize },
+    #[error(transparent)]
+    NotOwner(#[from] NotOwner),
+}
+
+/// Told of each write: how long it took, and whether it failed.
+pub type RedisObserver = Arc<dyn Fn(Duration, bool) + Send + Sync>;
+
+/// What this replica last stored for one Application, so that an unchanged document is neither
+/// compressed nor sent again. Start from the default on each gain of ownership.
+#[derive(Clone, Debug, Default)]
+pub struct Written {
+    tree: Vec<Digest>,
+    managed: Option<Digest>,
+    /// The count of losses when they were written.
+    losses: u64,
+}
+
+/// Whether Redis now holds both documents of an Application.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Complete,
+    /// One that was not passed is not there: call again with both.
+    Incomplete,
+}
+
+/// Clones share one connection, which a task keeps open until the last is dropped.
+#[derive(Clone)]
+pub struct Redis {
+    link: Arc<link::Link>,
+    compression: Compression,
+    expiration: Duration,
+    observer: Option<RedisObserver>,
+}
+
+impl Redis {
+    /// Reads the TLS files and starts connecting, so it needs a Tokio runtime.
+    pub fn new(config: RedisConfig) -> Result<Self, TlsError> {
+        let dialer = Dialer::new(config.tls.as_ref(), &[])?;
+        Ok(Self {
+            compression: config.compression,
+            expiration: config.expiration,
+            link: Arc::new(link::Link::start(config, dialer)),
+            observer: None,
+        })
+    }
+
+    pub fn observed(self, observer: RedisObserver) -> Self {
+        Self {
+            observer: Some(observer),
+            ..self
+        }
+    }
+
+    /// Counts the times that Redis came back, was emptied, or missed writes. On each change,
+    /// everything should be written again.
+    pub fn losses(&self) -> watch::Receiver<u64> {
+        self.link.losses.clone()
+    }
+
+    /// Why Redis cannot be written now, if it cannot.
+    pub async fn check(&self) -> Result<(), RedisError> {
+        self.link.connection().await.map(drop)
+    }
+
+    /// Stores the parts of the tree, announces it, and stores the managed resources, in one round
+    /// trip. A document that is unchanged or `None` only has its life renewed.
+    pub async fn set_application(
+        &self,
+        permit: &Permit,
+        instance: &str,
+        written: &mut Written,
+        tree: Option<&[Json]>,
+        managed: Option<&Json>,
+    ) -> Result<Presence, RedisError> {
+        self.check().await?;
+        let losses = *self.link.losses.borrow();
+        // Taken, so that a write that fails or is cancelled leaves nothing to be relied on.
+        let mut known = Some(std::mem::take(written))
+            .filter(|it| it.losses == losses)
+            .unwrap_or_default();
+        loop {
+            let next = Written {
+                tree: tree.map_or_else(
+                    || known.tree.clone(),
+                    |parts| parts.iter().map(Json::digest).collect(),
+                ),
+                managed: managed.map(Json::digest).or(known.managed),
+                losses,
+            };
+            let mut pipeline = redis::pipe();
+            match tree.filter(|_| next.tree != known.tree) {
+                Some(parts) => self.set_tree(&mut pipeline, instance, parts)?,
+                None => (0..known.tree.len())
+                    .for_each(|part| self.renew(&mut pipeline, &tree_key(instance, part))),
+            }
+            match managed.filter(|_| next.managed != known.managed) {
+                Some(json) => {
+                    self.set(&mut pipeline, &managed_key(instance), json, self.expiration)?
+                }
+                None if known.managed.is_some() => {
+                    self.renew(&mut pipeline, &managed_key(instance))
+                }
+                None => {}
+            }
+            if self.send(permit, &pipeline).await?.contains(&false) {
+                // The second round renews nothing, so it is the last.
+                known = Written::default();
+                continue;
+            }
+            let is_complete = !next.tree.is_empty() && next.managed.is_some();
+            *written = next;
+            return Ok(if is_complete {
+                Presence::Complete
+            } else {
+                Presence::Incomplete
+            });
+        }
+    }
+
+    /// For an Application whose spec is invalid: an empty tree and no managed resources.
+    pub async fn clear_application(
+        &self,
+        permit: &Permit,
+        instance: &str,
+        written: &mut Written,
+    ) -> Result<(), RedisError> {
+        *written = Written::default();
+        let mut pipeline = redis::pipe();
+        self.set_tree(&mut pipeline, instance, &[Json::from_bytes(b"{}".into())])?;
+        pipeline
+            .del(self.stored_key(&managed_key(instance)))
+            .ignore();
+        self.send(permit, &pipeline).await.map(drop)
+    }
+
+    /// Readers start from the first part of a tree, so the others are left to expire.
+    pub async fn delete_application(
+        &self,
+        permit: &Permit,
+        instance: &str,
+    ) -> Result<(), RedisError> {
+        let keys = [tree_key(instance, 0), managed_key(instance)];
+        let mut pipeline = redis::pipe();
+        pipeline
+            .del(&keys.map(|key| self.stored_key(&key)))
+            .ignore();
+        announce_tree(&mut pipeline, instance);
+        self.send(permit, &pipeline).await.map(drop)
+    }
+
+    pub async fn set_cluster_info(
+        &self,
+        permit: &Permit,
+        server: &str,
+        info: &Json,
+    ) -> Result<(), RedisError> {
+        let (mut pipeline, key) = (redis::pipe(), format!("cluster|info|{server}"));
+        self.set(&mut pipeline, &key, info, CLUSTER_INFO_EXPIRATION)?;
+        self.send(permit, &pipeline).await.map(drop)
+    }
+
+    /// The first part says how many there are, so it goes last.
+    fn set_tree(
+        &self,
+        pipeline: &mut Pipeline,
+        instance: &str,
+        parts: &[Json],
+    ) -> Result<(), RedisError> {
+        for (part, json) in parts.iter().enumerate().rev() {
+            self.set(pipeline, &tree_key(instance, part), json, self.expiration)?;
+        }
+        announce_tree(pipeline, instance);
+        Ok(())
+    }
+
+    fn set(
+        &self,
+        pipeline: &mut Pipeline,
+        key: &str,
+        json: &Json,
+        life: Duration,
+    ) -> Result<(), RedisError> {
+        pipeline.set(self.stored_key(key), json.encode(self.compression)?);
+        if !life.is_zero() {
+            pipeline.arg("PX").arg(milliseconds(life));
+        }
+        pipeline.ignore();
+        Ok(())
+    }
+
+    /// Its reply tells whether the key is there.
+    fn renew(&self, pipeline: &mut Pipeline, key: &str) {
+        match self.expiration {
+            Duration::ZERO => pipeline.exists(self.stored_key(key)),
+            life => pipeline.pexpire(self.stored_key(key), milliseconds(life)),
+        };
+    }
+
+    fn stored_key(&self, key: &str) -> String {
+        match self.compression {
+            Compression::Gzip => format!("{key}|{CACHE_VERSION}.gz"),
+            Compression::None => format!("{key}|{CACHE_VERSION}"),
+        }
+    }
+
+    /// The replies of the renewals.
+    async fn send(&self, permit: &Permit, pipeline: &Pipeline) -> Result<Vec<bool>, RedisError> {
+        if pipeline.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut connection = self.link.connection().await?;
+        let started = Instant::now();
+        let outcome = guard(permit, pipeline.query_async(&mut connection)).await?;
+        if let Some(observer) = &self.observer {
+            observer(started.elapsed(), outcome.is_err());
+        }
+        outcome.map_err(|error| {
+            self.link.note_missed_write();
+            RedisError::Failed(error.to_string())
+        })
+    }
+}
+
+/// The UI listens on a channel that is named after the other key, and never ends in `.gz`.
+fn announce_tree(pipeline: &mut Pipeline, instance: &str) {
+    let channel = format!("{}|{CACHE_VERSION}", managed_key(instance));
+    pipeline.publish(channel, "").ignore();
+}
+
+fn tree_key(instance: &str, part: usize) -> String {
+    match part {
+        0 => format!("app|resources-tree|{instance}"),
+        _ => format!("app|resources-tree|{instance}|{part}"),
+    }
+}
+
+fn managed_key(instance: &str) -> String {
+    format!("app|managed-resources|{instance}")
+}
+
+fn milliseconds(life: Duration) -> i64 {
+    life.as_millis().clamp(1, u128::from(u32::MAX) * 1000) as i64
+}
