@@ -62,6 +62,11 @@ impl Quantity {
         self.in_units_of(-3)
     }
 
+    /// Whether [`Self::milli_value`] has to round.
+    pub fn is_finer_than_milli(&self) -> bool {
+        self.exponent < -3
+    }
+
     fn in_units_of(&self, exponent: i32) -> i64 {
         shift(self.digits, self.exponent - exponent)
             .and_then(|units| i64::try_from(units).ok())

@@ -1,0 +1,117 @@
+//! What an API server makes of a strategic merge patch.
+
+use serde_json::Value;
+
+use super::{DELETE_PREFIX, DIRECTIVE, ORDER_PREFIX, RETAIN_KEYS};
+use crate::Fields;
+use crate::json_merge::drop_nulls;
+use crate::schema::{Patching, Type};
+
+pub(crate) fn apply(object: &mut Fields, mut patch: Fields, of: &Type) {
+    if let Some(Value::Array(retained)) = patch.remove(RETAIN_KEYS) {
+        object.retain(|key, _| retained.iter().any(|name| name == key));
+    }
+    let (directives, mut patch): (Fields, Fields) = patch
+        .into_iter()
+        .partition(|(key, _)| key.starts_with(ORDER_PREFIX) || key.starts_with(DELETE_PREFIX));
+    for (directive, argument) in &directives {
+        let argument = argument.as_array().map_or(&[][..], Vec::as_slice);
+        if let Some(name) = directive.strip_prefix(DELETE_PREFIX) {
+            if let Some(Value::Array(values)) = object.get_mut(name) {
+                values.retain(|value| !argument.contains(value));
+            }
+        } else if let Some(name) = directive.strip_prefix(ORDER_PREFIX)
+            && let Some(Value::Array(items)) = object.get_mut(name)
+        {
+            let changes = match patch.remove(name) {
+                Some(Value::Array(changes)) => changes,
+                _ => Vec::new(),
+            };
+            merge_list(items, changes, argument, of.child(name));
+        }
+    }
+    for (key, change) in patch {
+        let replace = of.field(&key).is_some_and(|field| field.replace);
+        let of = of.child(&key);
+        let merges = of
+            .list()
+            .is_some_and(|list| !matches!(list.patch, Patching::Replace));
+        match (object.get_mut(&key), change) {
+            (_, Value::Null) => drop(object.remove(&key)),
+            (Some(Value::Object(map)), Value::Object(change)) if !replace => apply(map, change, of),
+            (Some(Value::Array(items)), Value::Array(changes)) if merges => {
+                let order = changes.clone();
+                merge_list(items, changes, &order, of);
+            }
+            (Some(Value::Array(items)), Value::Array(change)) => *items = change,
+            (_, mut change) => {
+                drop_nulls(&mut change);
+                object.insert(key, change);
+            }
+        }
+    }
+}
+
+/// What tells the items of a list apart: a field of theirs, or else their whole value.
+#[derive(Clone, Copy)]
+struct By<'a>(Option<&'a str>);
+
+impl By<'_> {
+    fn key(self, item: &Value) -> &Value {
+        self.0.map_or(item, |name| &item[name])
+    }
+
+    fn place(self, item: &Value, among: &[Value]) -> Option<usize> {
+        let wanted = self.key(item);
+        among.iter().position(|other| self.key(other) == wanted)
+    }
+}
+
+fn merge_list(items: &mut Vec<Value>, changes: Vec<Value>, order: &[Value], of: &Type) {
+    let by = By(match of.list().map(|list| &list.patch) {
+        Some(Patching::MergeByKey(key)) => Some(key),
+        _ => None,
+    });
+    let (deletions, changes): (Vec<_>, Vec<_>) = changes
+        .into_iter()
+        .partition(|change| change[DIRECTIVE] == "delete");
+    let known = items.len();
+    items.retain(|item| by.place(item, &deletions).is_none());
+    for change in changes {
+        match (
+            by.place(&change, items)
+                .and_then(|place| items.get_mut(place)),
+            change,
+        ) {
+            (Some(Value::Object(item)), Value::Object(change)) => apply(item, change, of.item()),
+            (Some(_), _) => {}
+            (None, change) => items.push(change),
+        }
+    }
+    arrange(items, known, order, by);
+}
+
+/// Puts the items that `order` names in that order. Each other item goes before the first of them
+/// that used to follow it. The first `known` items have a former place: an addition that takes the
+/// room of a deletion counts as having been at the end.
+fn arrange(items: &mut Vec<Value>, known: usize, order: &[Value], by: By) {
+    let former: Vec<_> = items
+        .iter()
+        .map(|item| by.place(item, items).filter(|place| *place < known))
+        .collect();
+    let placed = items.drain(..).zip(former);
+    let placed = placed.map(|(item, former)| (by.place(&item, order), former, item));
+    let (mut named, mut others): (Vec<_>, Vec<_>) =
+        placed.partition(|(wanted, ..)| wanted.is_some());
+    named.sort_by_key(|(wanted, ..)| *wanted);
+    others.sort_by_key(|(_, former, _)| *former);
+
+    let mut others = others.into_iter().peekable();
+    for (_, former, item) in named {
+        while let Some((.., other)) = others.next_if(|(_, place, _)| *place < former) {
+            items.push(other);
+        }
+        items.push(item);
+    }
+    items.extend(others.map(|(.., other)| other));
+}

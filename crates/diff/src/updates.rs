@@ -1,0 +1,63 @@
+//! `ignoreResourceUpdates`: telling the changes that call for a refresh from those that do not.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tiphys_argocd::names::annotation::IGNORE_RESOURCE_UPDATES;
+use tiphys_argocd::{Settings, go};
+use tiphys_object::{Digest, Manifest};
+
+use crate::ignore::{IgnoreRule, remove_ignored};
+
+/// An update may be skipped if it changes neither the object's [digest](Self::digest) nor its health.
+pub struct UpdateFilter {
+    /// `None` when every update counts.
+    rules: Option<Vec<IgnoreRule>>,
+    jq_timeout: Duration,
+}
+
+impl UpdateFilter {
+    /// An expression that does not compile turns the filter off: a refresh too many does no harm.
+    pub fn new(settings: &Settings, jq_timeout: Duration) -> Self {
+        let mut rules = Vec::new();
+        for (kinds, customized) in &settings.overrides {
+            rules.push(IgnoreRule::of_settings(
+                kinds,
+                &customized.ignore_resource_updates,
+            ));
+            if settings.compare.ignore_differences_on_resource_updates {
+                rules.push(IgnoreRule::of_settings(
+                    kinds,
+                    &customized.ignore_differences,
+                ));
+            }
+        }
+        rules.retain(|rule| !rule.as_ref().is_ok_and(IgnoreRule::removes_nothing));
+        let rules: Option<_> = rules.into_iter().map(Result::ok).collect();
+        Self {
+            rules: rules.filter(|_| settings.ignore_resource_updates),
+            jq_timeout,
+        }
+    }
+
+    /// Whether updates to this object may be skipped at all. An untracked object has to ask for it.
+    pub fn covers(&self, object: &Value, is_tracked: bool) -> bool {
+        let asks = || {
+            object
+                .annotation(IGNORE_RESOURCE_UPDATES)
+                .and_then(go::parse_bool)
+                == Some(true)
+        };
+        self.rules.is_some()
+            && (is_tracked || object.is_kind("argoproj.io", "Application") || asks())
+    }
+
+    /// A hash of the object without its ignored fields.
+    pub fn digest(&self, mut object: Value) -> Digest {
+        for field in ["generation", "managedFields", "resourceVersion"] {
+            object.remove_at(&["metadata", field]);
+        }
+        remove_ignored(&mut object, self.rules.iter().flatten(), self.jq_timeout);
+        Digest::of_json(&object)
+    }
+}
