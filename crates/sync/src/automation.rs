@@ -8,7 +8,7 @@ use tiphys_argocd::{
     OperationState, ResourceStatus, Retry, SelectedResource, SyncOperation, SyncStatus,
 };
 
-use crate::lifecycle::{self, until, until_next_minute};
+use crate::run::{self, until, until_next_minute};
 
 /// The retries of an automated sync whose policy names none.
 const DEFAULT_RETRY_LIMIT: i64 = 5;
@@ -90,7 +90,7 @@ pub fn auto_sync(app: &mut Application, circumstances: Circumstances) -> AutoSyn
         Decision::Wait(wait) => (AutoSync::Later(wait), None),
         Decision::Start(operation) => {
             let revisions = compared_revisions(app).join(", ");
-            app.status.operation_state = Some(lifecycle::start(app, &operation, now));
+            app.status.operation_state = Some(run::start(app, &operation, now));
             app.operation = Some(*operation);
             let event = format!("Initiated automated sync to '{revisions}'");
             (AutoSync::Started { event }, None)

@@ -1,10 +1,26 @@
 //! Decides how a cluster is changed: when to sync, each step of a sync, and deletion.
 //!
-//! Nothing here does I/O or reads a clock.
+//! Nothing here does I/O or reads a clock. A [`Step`] or a [`Deletion`] is built from the stored
+//! Application and a view of the cluster. Its `poll` says what to do next, and its `handle_*`
+//! methods take in what came of that. Either may be dropped between any two requests, as a crash
+//! would: a new one carries on from what is stored.
 
 mod automation;
+mod deletion;
 mod finalizers;
-mod lifecycle;
+mod message;
+mod request;
+mod run;
+mod step;
+mod surroundings;
 
 pub use automation::{AutoSync, Circumstances, SelfHeal, auto_sync};
+pub use deletion::{Deletion, DeletionAction, Inventory, Stage, without_deletion_finalizers};
 pub use finalizers::match_hook_finalizers;
+pub use request::{ApplyMethod, ApplyMode, Propagation, Reply, Request, Verb};
+pub use run::{Outcome, Pause, Run};
+pub use step::{Action, Observation, Pair, Step};
+pub use surroundings::{Claim, Served, Surroundings};
+
+/// The annotation that ties a hook to the one run that created it.
+pub const HOOK_STAMP: &str = "tiphys/hook-run";

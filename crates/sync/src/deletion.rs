@@ -1,0 +1,472 @@
+//! Deleting an Application: its delete hooks, the cascade, and the finalizer of each stage.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use tiphys_argocd::names::{annotation, finalizer};
+use tiphys_argocd::{
+    Application, Directives, HealthStatus, HookDeletePolicy, HookType, Options, ResourceResult,
+};
+use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
+
+use crate::request::{Seen, Sighting, Subject};
+use crate::{HOOK_STAMP, Propagation, Reply, Request, Served, Surroundings, Verb, message};
+
+/// What an Application's finalizers ask for next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Running the `PreDelete` or the `PostDelete` hooks.
+    Hooks(HookType),
+    Cascade(Propagation),
+    /// Deleting those hooks according to their policies.
+    Cleanup(HookType),
+}
+
+/// In the order in which they are served.
+const FINALIZERS: [(&str, Stage); 7] = [
+    (finalizer::PRE_DELETE, Stage::Hooks(HookType::PreDelete)),
+    (
+        finalizer::RESOURCES,
+        Stage::Cascade(Propagation::Foreground),
+    ),
+    (
+        finalizer::RESOURCES_FOREGROUND,
+        Stage::Cascade(Propagation::Foreground),
+    ),
+    (
+        finalizer::RESOURCES_BACKGROUND,
+        Stage::Cascade(Propagation::Background),
+    ),
+    (finalizer::POST_DELETE, Stage::Hooks(HookType::PostDelete)),
+    (
+        finalizer::PRE_DELETE_CLEANUP,
+        Stage::Cleanup(HookType::PreDelete),
+    ),
+    (
+        finalizer::POST_DELETE_CLEANUP,
+        Stage::Cleanup(HookType::PostDelete),
+    ),
+];
+
+impl Stage {
+    /// `None` unless the Application is being deleted, has no operation, and is held by us.
+    pub fn of(app: &Application) -> Option<Self> {
+        if !app.metadata.is_deleting() || app.operation.is_some() {
+            return None;
+        }
+        let mut held = (FINALIZERS.iter()).filter(|(name, _)| app.metadata.has_finalizer(name));
+        held.next().map(|(_, stage)| *stage)
+    }
+
+    /// `app` without the finalizer of this stage.
+    pub fn completed(self, app: &Application) -> Application {
+        without(app, |stage| match (stage, self) {
+            (Self::Cascade(_), Self::Cascade(_)) => true,
+            _ => stage == self,
+        })
+    }
+}
+
+/// `app` without the finalizer of any stage, for when its destination no longer exists.
+pub fn without_deletion_finalizers(app: &Application) -> Application {
+    without(app, |_| true)
+}
+
+fn without(app: &Application, is_over: impl Fn(Stage) -> bool) -> Application {
+    let mut app = app.clone();
+    let is_over = |held: &str| (FINALIZERS.iter()).any(|(name, s)| *name == held && is_over(*s));
+    app.metadata.finalizers.retain(|held| !is_over(held));
+    app
+}
+
+/// What the Application has in its cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    /// The tracked objects without owners, from the cache.
+    pub live: Vec<Value>,
+    /// The kinds of which the cache has no complete list. An empty kind stands for a whole group.
+    pub unlisted: Vec<GroupKind>,
+    /// The rendered manifests. Only [`Stage::Hooks`] needs them.
+    pub targets: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DeletionAction {
+    /// Send these, in any order or at once, and pass each reply to [`Deletion::handle_reply`].
+    Send(Vec<Request>),
+    /// Look again when something changes.
+    Wait,
+    /// Store [`Stage::completed`].
+    Complete,
+    /// Report a `DeletionError`, and look again later.
+    Fail(String),
+}
+
+/// One pass over one [`Stage`].
+pub struct Deletion<'a> {
+    app: &'a Application,
+    world: &'a dyn Surroundings,
+    stage: Stage,
+    items: Vec<Item>,
+    unlisted: Vec<GroupKind>,
+    refusal: Option<String>,
+}
+
+struct Item {
+    subject: Subject,
+    origin: Origin,
+}
+
+enum Origin {
+    Cache,
+    /// The Application's status names it. The cache may not have seen it yet.
+    Status,
+    /// A hook to run.
+    Manifest(Value),
+}
+
+impl<'a> Deletion<'a> {
+    pub fn new(
+        app: &'a Application,
+        stage: Stage,
+        inventory: Inventory,
+        world: &'a dyn Surroundings,
+    ) -> Self {
+        let mut deletion = Self {
+            app,
+            world,
+            stage,
+            items: Vec::new(),
+            unlisted: inventory.unlisted,
+            refusal: None,
+        };
+        let mut keys = HashSet::new();
+        if let Stage::Hooks(kind) = stage {
+            for hook in (inventory.targets.into_iter()).filter(|hook| hook.is_delete_hook(kind)) {
+                let hook = deletion.instantiate(hook, kind);
+                let key = hook.key();
+                if let Err(reason) = world.permits(&key, !key.namespace.is_empty()) {
+                    deletion.refusal = Some(reason);
+                } else if keys.insert(key.clone()) {
+                    deletion.add(hook.gvk(), key, None, Origin::Manifest(hook));
+                }
+            }
+        }
+        for live in inventory.live {
+            if deletion.concerns(&live) && keys.insert(live.key()) {
+                deletion.add(live.gvk(), live.key(), Some(live), Origin::Cache);
+            }
+        }
+        if let Stage::Cascade(_) = stage {
+            for (gvk, key) in deletion.remembered() {
+                if keys.insert(key.clone()) {
+                    deletion.add(gvk, key, None, Origin::Status);
+                }
+            }
+        }
+        deletion
+    }
+
+    pub fn poll(&mut self) -> DeletionAction {
+        if let Some(reason) = &self.refusal {
+            return self.fail(reason);
+        }
+        let failed = self
+            .items
+            .iter()
+            .find_map(|item| match item.subject.sighting() {
+                // The status may name a kind or a namespace that is out of reach by now.
+                Sighting::Failed(error) if !matches!(item.origin, Origin::Status) => {
+                    Some((item, error))
+                }
+                _ => None,
+            });
+        if let Some((item, error)) = failed {
+            let manifest = match &item.origin {
+                Origin::Manifest(hook) => Some(hook),
+                _ => None,
+            };
+            return self.fail(&message::hide_secrets(error.to_owned(), manifest));
+        }
+        match self.stage {
+            Stage::Hooks(kind) => self.run_hooks(kind),
+            Stage::Cascade(propagation) => self.cascade(propagation),
+            Stage::Cleanup(_) => self.clean_up(),
+        }
+    }
+
+    pub fn handle_reply(&mut self, request: &Request, reply: Reply) {
+        if let Some(item) = self.items.get_mut(request.subject) {
+            if request.verb.is_write() && matches!(item.origin, Origin::Status) {
+                item.origin = Origin::Cache;
+            }
+            item.subject.handle_reply(reply);
+        }
+    }
+
+    fn cascade(&self, propagation: Propagation) -> DeletionAction {
+        let unseen = |item: &Item| matches!(item.origin, Origin::Status) && is_unread(item);
+        if let Some(reads) = self.ask(|item| unseen(item).then_some(Verb::Read)) {
+            return reads;
+        }
+        // A hook that an interrupted sync still holds would never go.
+        let releases = self.ask(|item| {
+            let live = self.ours(item)?;
+            let is_held = live.has_finalizer(finalizer::HOOK) && self.may_go(live);
+            (is_held && live.is_terminating()).then(|| with_sighting(item, Seen::release))?
+        });
+        if let Some(releases) = releases {
+            return releases;
+        }
+        let objects = || self.items.iter().filter_map(|item| self.ours(item));
+        let doomed = || objects().filter(|live| self.may_go(live));
+        let has_begun = self.items.iter().any(is_deleted);
+        if objects().any(Value::is_terminating) && !has_begun
+            || doomed().any(|live| self.lacks_confirmation(live))
+        {
+            return DeletionAction::Wait;
+        }
+        let Some(highest) = doomed().map(Value::wave).max() else {
+            return if has_begun {
+                DeletionAction::Wait
+            } else {
+                self.complete()
+            };
+        };
+        // After the first delete, only those that lost to another writer are tried again.
+        let is_due = |item: &Item| {
+            self.ours(item).is_some_and(|live| {
+                self.may_go(live) && live.wave() == highest && !live.is_terminating()
+            }) && (!has_begun || item.subject.has_conflicted())
+        };
+        (self.ask(|item| (is_due(item) && is_unread(item)).then_some(Verb::Read)))
+            .or_else(|| {
+                self.ask(|item| {
+                    is_due(item)
+                        .then(|| with_sighting(item, |seen| Some(seen.delete(propagation))))?
+                })
+            })
+            .unwrap_or(DeletionAction::Wait)
+    }
+
+    fn run_hooks(&self, kind: HookType) -> DeletionAction {
+        let starts = self.ask(|item| match (item.subject.sighting(), &item.origin) {
+            (Sighting::None, _) => Some(Verb::Read),
+            (Sighting::Absent, Origin::Manifest(hook)) => Some(Verb::Create(hook.clone())),
+            _ => None,
+        });
+        if let Some(starts) = starts {
+            return starts;
+        }
+        let health = match self.health() {
+            Ok(health) => health,
+            Err(error) => return self.fail(&error),
+        };
+        // A failed hook is deleted, so that the next pass runs it again, perhaps mended.
+        let is_degraded = |item: &Item| self.health_of(item) == Ok(Some(HealthStatus::Degraded));
+        let discard = |seen: Seen| Some(seen.delete(Propagation::Background));
+        if let Some(deletes) = self.ask(|i| is_degraded(i).then(|| with_sighting(i, discard))?) {
+            return deletes;
+        }
+        let failed = self.items.iter().filter(|item| is_deleted(item));
+        let failed = failed.map(|Item { subject, .. }| &subject.key);
+        let failed: Vec<_> =
+            (failed.map(|key| format!("{}/{}", key.namespace, key.name))).collect();
+        if !failed.is_empty() {
+            self.fail(&format!("{kind} hook(s) failed: {}", failed.join(", ")))
+        } else if health.contains(&HealthStatus::Progressing) {
+            DeletionAction::Wait
+        } else {
+            DeletionAction::Complete
+        }
+    }
+
+    fn clean_up(&self) -> DeletionAction {
+        if let Some(reads) = self.ask(|item| is_unread(item).then_some(Verb::Read)) {
+            return reads;
+        }
+        let policy = match self.health().map(|health| health.into_iter().max()) {
+            Err(error) => return self.fail(&error),
+            Ok(None | Some(HealthStatus::Healthy)) => Some(HookDeletePolicy::HookSucceeded),
+            Ok(Some(HealthStatus::Degraded)) => Some(HookDeletePolicy::HookFailed),
+            Ok(Some(_)) => None,
+        };
+        let is_due = |hook: &Value| {
+            !hook.is_terminating() && policy.is_some_and(|policy| hook.has_delete_policy(policy))
+        };
+        let discard = |seen: Seen| Some(seen.delete(Propagation::Background));
+        let deletes = self.ask(|item| {
+            self.ours(item).filter(|hook| is_due(hook))?;
+            with_sighting(item, discard)
+        });
+        let is_going =
+            |item: &Item| is_deleted(item) || self.ours(item).is_some_and(Value::is_terminating);
+        match deletes {
+            Some(deletes) => deletes,
+            None if self.items.iter().any(is_going) => DeletionAction::Wait,
+            None => self.complete(),
+        }
+    }
+
+    /// An object of an unlisted kind cannot be seen, and would be left behind.
+    fn complete(&self) -> DeletionAction {
+        let may_own = |kind: &&GroupKind| {
+            let key = |namespace| ObjectKey::new(&kind.group, &kind.kind, namespace, "");
+            let namespace = &self.app.spec.destination.namespace;
+            kind.kind.is_empty()
+                || self.world.permits(&key(namespace), true).is_ok()
+                || self.world.permits(&key(""), false).is_ok()
+        };
+        match self.unlisted.iter().find(may_own) {
+            None => DeletionAction::Complete,
+            Some(kind) => DeletionAction::Fail(format!(
+                "{}/{} cannot be listed, so objects of this application may remain. Restore \
+                 access to it, or add it to resource.exclusions",
+                kind.group, kind.kind
+            )),
+        }
+    }
+
+    fn add(&mut self, gvk: Gvk, key: ObjectKey, live: Option<Value>, origin: Origin) {
+        let subject = Subject::new(gvk, key, live);
+        self.items.push(Item { subject, origin });
+    }
+
+    fn ask(&self, need: impl Fn(&Item) -> Option<Verb>) -> Option<DeletionAction> {
+        let items = self.items.iter().enumerate();
+        let requests = items.filter_map(|(id, item)| Some(item.subject.request(id, need(item)?)));
+        let requests: Vec<_> = requests.collect();
+        (!requests.is_empty()).then_some(DeletionAction::Send(requests))
+    }
+
+    fn fail(&self, error: &str) -> DeletionAction {
+        let error = match self.stage {
+            Stage::Hooks(HookType::PreDelete) => {
+                format!("error executing pre-delete hooks: {error}")
+            }
+            _ => error.to_owned(),
+        };
+        DeletionAction::Fail(message::shorten(error, message::MAX_RESULT_BYTES))
+    }
+
+    /// The item's object, if by the latest that is known this stage has a say over it.
+    fn ours<'i>(&self, item: &'i Item) -> Option<&'i Value> {
+        item.subject.object().filter(|live| self.concerns(live))
+    }
+
+    fn concerns(&self, live: &Value) -> bool {
+        let metadata = &self.app.metadata;
+        let is_the_application =
+            live.is_kind("argoproj.io", "Application") && live.uid() == metadata.uid;
+        let is_of_the_stage = match self.stage {
+            Stage::Hooks(kind) | Stage::Cleanup(kind) => live.is_delete_hook(kind),
+            Stage::Cascade(_) => true,
+        };
+        self.world.claim().holds(live)
+            && is_of_the_stage
+            && !is_the_application
+            && (self
+                .world
+                .permits(&live.key(), !live.namespace().is_empty()))
+            .is_ok()
+    }
+
+    fn option<'o>(&'o self, live: &'o Value, name: &str) -> Option<&'o str> {
+        (live.sync_options().value(name)).or_else(|| self.app.spec.sync_options().value(name))
+    }
+
+    fn may_go(&self, live: &Value) -> bool {
+        let helm_policy =
+            Options::from_annotation(live.annotation(annotation::HELM_RESOURCE_POLICY));
+        !live.key().is_crd()
+            && self.option(live, "Delete") != Some("false")
+            && !helm_policy.has("keep")
+    }
+
+    fn lacks_confirmation(&self, live: &Value) -> bool {
+        let began = self.app.metadata.deletion_timestamp;
+        if began.is_some_and(|began| self.app.approves_deletion_since(began)) {
+            return false;
+        }
+        let mut flagged =
+            (self.app.status.resources.iter()).filter(|r| r.requires_deletion_confirmation);
+        ["Delete", "Prune"]
+            .iter()
+            .any(|name| self.option(live, name) == Some("confirm"))
+            || flagged.any(|resource| resource.key() == live.key())
+    }
+
+    fn health_of(&self, item: &Item) -> Result<Option<HealthStatus>, String> {
+        match self.ours(item) {
+            Some(hook) => Ok(self.world.health(hook)?.and_then(|health| health.status)),
+            None => Ok(None),
+        }
+    }
+
+    fn health(&self) -> Result<Vec<HealthStatus>, String> {
+        let health = self.items.iter().map(|item| self.health_of(item));
+        health.filter_map(Result::transpose).collect()
+    }
+
+    /// Names and marks a hook from stored facts alone, so that every pass finds the same object.
+    fn instantiate(&self, mut hook: Value, kind: HookType) -> Value {
+        let metadata = &self.app.metadata;
+        let began = metadata.deletion_timestamp.unwrap_or_default().unix();
+        if hook.name().is_empty() {
+            let prefix = hook.str_at(&["metadata", "generateName"]);
+            let name = format!("{prefix}{}-{began}", kind.as_str().to_lowercase());
+            hook.set_at(&["metadata", "name"], name.into());
+        }
+        let destination = &self.app.spec.destination.namespace;
+        if self.world.served(&hook.gvk()) == Served::ClusterScoped {
+            hook.remove_at(&["metadata", "namespace"]);
+        } else if hook.namespace().is_empty() {
+            hook.set_at(&["metadata", "namespace"], destination.as_str().into());
+        }
+        let claim = self.world.claim();
+        claim.tracking.stamp(&mut hook, claim.instance, destination);
+        let stamp = format!("{}/{began}/0/{kind}", metadata.uid);
+        hook.set_at(&["metadata", "annotations", HOOK_STAMP], stamp.into());
+        hook
+    }
+
+    /// What the last sync applied.
+    fn remembered(&self) -> Vec<(Gvk, ObjectKey)> {
+        let state = self.app.status.operation_state.iter();
+        let results = state
+            .flat_map(|state| &state.sync_result)
+            .flat_map(|r| &r.resources);
+        let address = |result: &ResourceResult| {
+            let mut key = result.key();
+            let gvk = Gvk {
+                group: key.group.clone(),
+                version: result.version.clone(),
+                kind: key.kind.clone(),
+            };
+            match self.world.served(&gvk) {
+                Served::Namespaced => {}
+                Served::ClusterScoped => key.namespace.clear(),
+                _ => return None,
+            }
+            Some((gvk, key))
+        };
+        results.filter_map(address).collect()
+    }
+}
+
+fn is_unread(item: &Item) -> bool {
+    matches!(item.subject.sighting(), Sighting::None)
+}
+
+fn is_deleted(item: &Item) -> bool {
+    matches!(item.subject.sighting(), Sighting::Deleted)
+}
+
+/// What `act` makes of the object, once it has been read.
+fn with_sighting<'i>(item: &'i Item, act: impl Fn(Seen<'i>) -> Option<Verb>) -> Option<Verb> {
+    match item.subject.sighting() {
+        Sighting::None => Some(Verb::Read),
+        Sighting::Present(seen) => act(seen),
+        Sighting::Absent | Sighting::Deleted | Sighting::Failed(_) => None,
+    }
+}

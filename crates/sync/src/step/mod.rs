@@ -1,0 +1,270 @@
+//! One step of a sync: from the stored operation and a view of the cluster to requests.
+//!
+//! A step runs at most one wave. It passes through the [`Stage`]s in order. The function of a stage
+//! is called again after each batch of replies, and falls through whatever it has already done.
+
+mod admit;
+mod closing;
+mod observe;
+mod order;
+mod plan;
+mod task;
+mod wave;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tiphys_argocd::{Application, Condition, ConditionType, SyncOperation};
+
+use self::closing::Sweep;
+use self::plan::Planner;
+use self::task::Task;
+use crate::{Outcome, Reply, Request, Run, Surroundings, Verb};
+
+/// A desired object and its live counterpart. At least one of them exists.
+#[derive(Clone, Debug, Default)]
+pub struct Pair {
+    pub target: Option<Value>,
+    pub live: Option<Value>,
+    pub modified: bool,
+}
+
+/// One comparison of the operation's sources with the cluster. The live objects may be out of date.
+#[derive(Clone, Debug, Default)]
+pub struct Observation {
+    /// Live hooks are among those without a target.
+    pub pairs: Vec<Pair>,
+    pub hooks: Vec<Value>,
+    /// What each source resolved to.
+    pub revisions: Vec<String>,
+    /// What went wrong. With an error here the rest may be incomplete, or empty.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Send these, in any order or at once, and pass each reply to [`Step::handle_reply`].
+    Send(Vec<Request>),
+    /// Store [`Step::run`], then call [`Step::handle_stored`].
+    Store,
+    /// The step is over. Pass this to [`Run::conclude`] and store the result.
+    Stop(Outcome),
+}
+
+/// Either the caller has to act first, or the work goes on.
+type Flow<T = ()> = ControlFlow<Action, T>;
+
+/// The position of a task.
+type Id = usize;
+
+#[derive(Clone, Debug)]
+enum Stage {
+    /// Checking every task against discovery and the project.
+    Admitting,
+    /// Creating the destination Namespace, which even a dry run needs.
+    Founding(Id),
+    /// Trying every apply without sending it.
+    Rehearsing,
+    /// Learning how the tasks that were started have fared.
+    Observing,
+    Running(Vec<Id>),
+    /// Starting the SyncFail `hooks`, while the rest of a failed `wave` is still running.
+    Alerting {
+        hooks: Vec<Id>,
+        wave: Vec<Id>,
+    },
+    /// Learning which hooks a termination cuts short.
+    Terminating,
+    /// Letting go of finished hooks before a wait.
+    Pausing(Outcome),
+    /// Letting go of all hooks before the end.
+    Closing(Outcome, Sweep),
+    Stopped(Outcome),
+}
+
+pub struct Step<'a> {
+    app: &'a Application,
+    world: &'a dyn Surroundings,
+    run: &'a mut Run,
+    sync: SyncOperation,
+    tasks: Vec<Task>,
+    stage: Stage,
+    wave_delay: Duration,
+    now: Timestamp,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(
+        app: &'a Application,
+        run: &'a mut Run,
+        observation: Observation,
+        world: &'a dyn Surroundings,
+        wave_delay: Duration,
+        now: Timestamp,
+    ) -> Self {
+        let sync = run.state.operation.sync.clone().unwrap_or_default();
+        let refusal = refusal(&sync, &observation.conditions);
+        if !observation.revisions.is_empty() {
+            run.pin(observation.revisions);
+        }
+        let mut tasks = Vec::new();
+        if refusal.is_none() {
+            let result = run.state.sync_result.get_or_insert_default();
+            result.managed_namespace_metadata = app.spec.managed_namespace_metadata().cloned();
+            let planner = Planner {
+                app,
+                state: &run.state,
+                sync: &sync,
+                claim: world.claim(),
+            };
+            tasks = planner.tasks(observation.pairs, &observation.hooks);
+            admit::address(&mut tasks, world);
+        }
+        let stage = match refusal {
+            Some(outcome) => Stage::Stopped(outcome),
+            None if run.is_terminating() => Stage::Terminating,
+            None => Stage::Admitting,
+        };
+        Self {
+            app,
+            world,
+            run,
+            sync,
+            tasks,
+            stage,
+            wave_delay,
+            now,
+        }
+    }
+
+    pub fn poll(&mut self) -> Action {
+        loop {
+            let flow = match self.stage.clone() {
+                Stage::Admitting => self.admit(),
+                Stage::Founding(namespace) => self.found(namespace),
+                Stage::Rehearsing => self.rehearse(),
+                Stage::Observing => self.observe(),
+                Stage::Running(wave) => self.run_wave(wave),
+                Stage::Alerting { hooks, wave } => self.alert(&hooks, &wave),
+                Stage::Terminating => self.terminate(),
+                Stage::Pausing(outcome) => self.pause(outcome),
+                Stage::Closing(outcome, sweep) => self.close(outcome, &sweep),
+                Stage::Stopped(outcome) => Break(Action::Stop(outcome)),
+            };
+            match flow {
+                Continue(stage) => self.stage = stage,
+                Break(action @ Action::Send(_)) => return action,
+                Break(action) => {
+                    self.publish_results();
+                    return action;
+                }
+            }
+        }
+    }
+
+    pub fn handle_reply(&mut self, request: &Request, reply: Reply) {
+        let Some(task) = self.tasks.get_mut(request.subject) else {
+            return;
+        };
+        match &request.verb {
+            Verb::Apply { mode, .. } => wave::note_apply(task, mode, self.sync.dry_run, reply),
+            _ => task.subject.handle_reply(reply),
+        }
+    }
+
+    pub fn run(&self) -> &Run {
+        self.run
+    }
+
+    /// Takes in the Application as it was stored. If someone has asked for termination meanwhile,
+    /// the step turns to that.
+    pub fn handle_stored(&mut self, app: &Application) {
+        let was_terminating = self.run.is_terminating();
+        self.run.handle_stored(app);
+        for task in &mut self.tasks {
+            task.is_outcome_stored = task.is_finished();
+        }
+        if self.run.is_terminating() && !was_terminating {
+            self.stage = Stage::Terminating;
+        }
+    }
+
+    /// The tasks that satisfy `is_wanted`, in order.
+    fn select(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<Id> {
+        self.narrow(0..self.tasks.len(), is_wanted)
+    }
+
+    fn narrow(
+        &self,
+        ids: impl IntoIterator<Item = Id>,
+        is_wanted: impl Fn(&Task) -> bool,
+    ) -> Vec<Id> {
+        let is_wanted = |id: &Id| !self.tasks[*id].is_void && is_wanted(&self.tasks[*id]);
+        ids.into_iter().filter(is_wanted).collect()
+    }
+
+    /// Asks `chore` what each task needs, and goes on once none needs anything. Every request
+    /// leaves through here, so this is where writes wait for what must be stored before them.
+    fn each(&mut self, ids: &[Id], chore: impl Fn(&mut Self, Id) -> Option<Verb>) -> Flow {
+        let mut requests = Vec::new();
+        for &id in ids {
+            let verb = chore(self, id);
+            requests.extend(verb.map(|verb| self.tasks[id].subject.request(id, verb)));
+        }
+        let unrecorded = self.select(|t| t.is_hook() && t.is_finished() && !t.is_outcome_stored);
+        let loses_an_outcome = |request: &Request| {
+            (unrecorded.iter()).any(|hook| self.tasks[*hook].subject.key == request.key)
+        };
+        let is_anchored = self.run.is_anchored();
+        let mut writes = requests.iter().filter(|request| request.verb.is_write());
+        if writes.any(|write| !is_anchored || loses_an_outcome(write)) {
+            Break(Action::Store)
+        } else if requests.is_empty() {
+            Continue(())
+        } else {
+            Break(Action::Send(requests))
+        }
+    }
+
+    /// Copies the tasks' results into the operation state. Results outlive their tasks, as that of
+    /// a prune does.
+    fn publish_results(&mut self) {
+        let results = &mut self.run.state.sync_result.get_or_insert_default().resources;
+        let positions = results.iter().enumerate();
+        let positions: HashMap<_, _> = positions
+            .map(|(position, result)| ((result.key(), result.sync_phase), position))
+            .collect();
+        let reported = self.tasks.iter().filter(|task| task.has_result());
+        // Like the requests: prunes come first in their wave.
+        let mut reported: Vec<_> = reported.collect();
+        reported.sort_by_key(|task| (task.slot(), !task.is_prune()));
+        for result in reported.into_iter().map(|task| task.result.clone()) {
+            match positions.get(&(result.key(), result.sync_phase)) {
+                Some(position) => results[*position] = result,
+                None => results.push(result),
+            }
+        }
+    }
+}
+
+/// Why nothing may be done. A failed render looks like an empty one, which would prune everything.
+fn refusal(sync: &SyncOperation, conditions: &[Condition]) -> Option<Outcome> {
+    let of_type = |kind| conditions.iter().filter(move |c| c.is(kind));
+    if sync.options().has("FailOnSharedResource=true")
+        && let Some(shared) = of_type(ConditionType::SharedResourceWarning).next()
+    {
+        let message = format!("Shared resource found: {}", shared.message);
+        return Some(Outcome::Failed(message));
+    }
+    let errors = [
+        ConditionType::ComparisonError,
+        ConditionType::InvalidSpecError,
+        ConditionType::UnknownError,
+    ];
+    let errors = errors.into_iter().flat_map(of_type);
+    let errors: Vec<_> = (errors.map(|c| format!("{}: {}", c.kind, c.message))).collect();
+    (!errors.is_empty()).then(|| Outcome::Error(errors.join(";")))
+}

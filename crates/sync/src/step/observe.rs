@@ -1,0 +1,232 @@
+//! The stages before a wave: admission, the dry run, and learning how earlier waves have fared.
+
+use std::ops::ControlFlow::Continue;
+use std::time::Duration;
+
+use serde_json::Value;
+use tiphys_argocd::{HealthStatus, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase};
+use tiphys_object::Manifest;
+
+use super::closing::Sweep;
+use super::task::{Task, Work};
+use super::{Flow, Id, Stage, Step, admit, order};
+use crate::request::{Live, Sighting};
+use crate::{Outcome, Pause, Surroundings, Verb};
+
+/// The cache reports changes to what is awaited. This is only a safety net.
+pub(super) const SLOW_POLL: Pause = Pause::Watch(Duration::from_secs(60));
+/// For what the cache may not report: an object that is untracked, or of a kind it does not watch.
+pub(super) const QUICK_POLL: Pause = Pause::Watch(Duration::from_secs(3));
+
+pub(super) const NO_MORE_TASKS: &str = "successfully synced (no more tasks)";
+pub(super) const ALL_TASKS_RUN: &str = "successfully synced (all tasks run)";
+
+impl Step<'_> {
+    pub(super) fn admit(&mut self) -> Flow<Stage> {
+        let result = self.run.state.sync_result.as_ref();
+        let has_begun = result.is_some_and(|result| !result.resources.is_empty());
+        let namespace = self.select(|t| matches!(t.work, Work::Namespace(_)) && t.is_pending());
+        self.each(&namespace, Self::look_for_namespace)?;
+        if !admit::admit(&mut self.tasks, &self.sync, self.world) {
+            let message = "one or more synchronization tasks are not valid";
+            return Continue(self.failure(message.into()));
+        }
+        if self.sync.dry_run {
+            return Continue(Stage::Rehearsing);
+        }
+        if has_begun || !self.select(Task::has_failed).is_empty() {
+            return Continue(Stage::Observing);
+        }
+        let destination = &self.app.spec.destination.namespace;
+        let missing = self.select(|task| {
+            order::namespace_made(task).is_some_and(|name| name == destination)
+                && task.subject.object().is_none()
+        });
+        Continue(
+            missing
+                .first()
+                .map_or(Stage::Rehearsing, |id| Stage::Founding(*id)),
+        )
+    }
+
+    fn look_for_namespace(&mut self, id: Id) -> Option<Verb> {
+        let task = &mut self.tasks[id];
+        match task.subject.sighting() {
+            Sighting::None => return Some(Verb::Read),
+            Sighting::Present(_) => {
+                task.is_void = self.app.spec.managed_namespace_metadata().is_none();
+            }
+            Sighting::Failed(error) => {
+                let message = format!("namespace auto creation failed: {error}");
+                task.result.status = Some(ResultCode::SyncFailed);
+                task.note(Some(OperationPhase::Error), message);
+            }
+            Sighting::Absent | Sighting::Deleted => {}
+        }
+        None
+    }
+
+    pub(super) fn found(&mut self, namespace: Id) -> Flow<Stage> {
+        if let Some(wait) = self.perform(&[namespace])? {
+            return Continue(Stage::Pausing(wait));
+        }
+        if self.tasks[namespace].has_failed() {
+            return Continue(self.failure(self.blame("the namespace failed to apply")));
+        }
+        // A Namespace that only had to exist is no wave to wait for.
+        let task = &mut self.tasks[namespace];
+        task.is_void = matches!(task.work, Work::Namespace(_))
+            && self.app.spec.managed_namespace_metadata().is_none();
+        Continue(Stage::Rehearsing)
+    }
+
+    pub(super) fn rehearse(&mut self) -> Flow<Stage> {
+        let applies = self.select(|task| {
+            task.is_pending() && !task.is_prune() && !task.is_rehearsed && task.obstacle.is_none()
+        });
+        self.each(&applies, |step, id| step.apply_verb(id, true))?;
+        if self.sync.dry_run {
+            for id in self.select(|task| task.is_prune() && task.is_pending()) {
+                match self.reason_to_spare(&self.tasks[id]) {
+                    Some(reason) => self.tasks[id].report(ResultCode::PruneSkipped, reason),
+                    None => self.tasks[id].report(ResultCode::Pruned, "pruned (dry run)"),
+                }
+            }
+        }
+        Continue(if !self.select(Task::has_failed).is_empty() {
+            let message = "one or more objects failed to apply (dry run)";
+            Stage::Stopped(Outcome::Failed(message.into()))
+        } else if !self.sync.dry_run {
+            Stage::Observing
+        } else if self.select(Task::is_pending).is_empty() {
+            Stage::Stopped(Outcome::Succeeded(NO_MORE_TASKS.into()))
+        } else {
+            Stage::Stopped(Outcome::Succeeded(ALL_TASKS_RUN.into()))
+        })
+    }
+
+    pub(super) fn observe(&mut self) -> Flow<Stage> {
+        let all = self.select(|_| true);
+        let slot = |id: Option<&Id>| id.map(|id| self.tasks[*id].slot());
+        let has_several_waves = slot(all.first()) != slot(all.last());
+        let is_awaited =
+            move |task: &Task| task.is_running() && (has_several_waves || task.is_hook());
+
+        let unseen = self.select(|task| is_awaited(task) && task.subject.object().is_none());
+        let running = self.select(Task::is_running);
+        self.each(&running, |step, id| {
+            let task = &mut step.tasks[id];
+            check_on(task, is_awaited(task), step.world)
+        })?;
+        let awaited = self.select(is_awaited);
+        if !awaited.is_empty() {
+            let is_cached = |task: &Task| matches!(task.subject.live, Live::Cached(_));
+            let is_watched =
+                unseen.is_empty() && self.narrow(awaited.clone(), is_cached) == awaited;
+            let pause = if is_watched { SLOW_POLL } else { QUICK_POLL };
+            return Continue(Stage::Pausing(self.await_progress(&awaited, pause)));
+        }
+
+        let pruned = self.select(|task| task.result.status == Some(ResultCode::Pruned));
+        self.each(&pruned, |step, id| {
+            let subject = &step.tasks[id].subject;
+            matches!(&subject.live, Live::Cached(Some(live)) if !live.is_terminating())
+                .then_some(Verb::Read)
+        })?;
+        let lingering = self.narrow(pruned, |task| {
+            matches!(task.subject.live, Live::Failed(_))
+                || task.subject.object().is_some_and(Value::is_terminating)
+        });
+        if !lingering.is_empty() {
+            return Continue(Stage::Pausing(self.await_deletion(&lingering)));
+        }
+        Continue(self.next_wave())
+    }
+
+    /// Nothing is running any more: fail, finish, or start the lowest wave.
+    pub(super) fn next_wave(&self) -> Stage {
+        let is_regular = |task: &Task| task.phase != SyncPhase::SyncFail;
+        if !self.select(|t| is_regular(t) && t.has_failed()).is_empty() {
+            let headline = "one or more synchronization tasks completed unsuccessfully";
+            return self.after_failure(headline, Vec::new());
+        }
+        let pending = self.select(|task| is_regular(task) && task.is_pending());
+        match pending.first().map(|first| self.tasks[*first].slot()) {
+            Some(slot) => Stage::Running(self.narrow(pending, |task| task.slot() == slot)),
+            None => success(NO_MORE_TASKS),
+        }
+    }
+
+    /// A failure that runs no SyncFail hooks and deletes no hooks.
+    fn failure(&self, message: String) -> Stage {
+        let outcome = Outcome::Failed(message);
+        match self.sync.dry_run {
+            true => Stage::Stopped(outcome),
+            false => Stage::Closing(outcome, Sweep::Nothing),
+        }
+    }
+}
+
+pub(super) fn success(message: &str) -> Stage {
+    let sweep = Sweep::Policy(HookDeletePolicy::HookSucceeded);
+    Stage::Closing(Outcome::Succeeded(message.into()), sweep)
+}
+
+/// Updates a running task from its object's health. The cache may still show the object as it was
+/// before the apply, so a verdict that lets the sync move on is confirmed by a read.
+fn check_on(task: &mut Task, is_awaited: bool, world: &dyn Surroundings) -> Option<Verb> {
+    let (live, is_fresh) = match &task.subject.live {
+        Live::Cached(Some(live)) => (live, false),
+        Live::Fresh(Some(live)) => (live, true),
+        Live::Cached(None) => return is_awaited.then_some(Verb::Read),
+        Live::Fresh(None) if is_awaited => {
+            let label = task.label();
+            task.result.status = Some(ResultCode::SyncFailed);
+            let message = format!("Resource {label} is missing, it might have been deleted");
+            task.note(Some(OperationPhase::Error), message);
+            return None;
+        }
+        Live::Fresh(None) | Live::Deleted | Live::Failed(_) => return None,
+    };
+    let Verdict {
+        progress,
+        message,
+        is_from_health,
+    } = verdict(task.is_hook(), live, world);
+    if progress.is_final() && is_from_health && !is_fresh {
+        return Some(Verb::Read);
+    }
+    task.note(Some(progress), message);
+    None
+}
+
+pub(super) struct Verdict {
+    pub progress: OperationPhase,
+    pub message: String,
+    /// Otherwise it follows from the object's existence.
+    is_from_health: bool,
+}
+
+pub(super) fn verdict(is_hook: bool, live: &Value, world: &dyn Surroundings) -> Verdict {
+    use HealthStatus::{Degraded, Healthy, Progressing, Suspended, Unknown};
+    use OperationPhase::{Error, Failed, Running, Succeeded};
+
+    let health = world.health(live);
+    let is_from_health = health != Ok(None);
+    let health = health.map(|health| health.map(|health| (health.status, health.message)));
+    let (progress, message) = match (is_hook, health) {
+        (_, Ok(Some((Some(Healthy), message)))) => (Succeeded, message),
+        (_, Ok(Some((Some(Degraded), message)))) => (Failed, message),
+        (true, Ok(Some((Some(Unknown), message)))) => (Failed, message),
+        (true, Ok(Some((Some(Progressing | Suspended), message)))) => (Running, message),
+        (true, Ok(_)) => (Succeeded, format!("{} created", live.name())),
+        (true, Err(error)) => (Error, format!("failed to get resource health: {error}")),
+        (false, Ok(None)) => (Succeeded, String::new()),
+        (false, _) => (Running, String::new()),
+    };
+    Verdict {
+        progress,
+        message,
+        is_from_health,
+    }
+}

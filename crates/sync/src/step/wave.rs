@@ -1,0 +1,319 @@
+//! Running one wave: prunes, then making way for hooks, then applies kind by kind.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use serde_json::Value;
+use tiphys_argocd::names::{annotation, finalizer};
+use tiphys_argocd::{Directives, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase, Time};
+use tiphys_object::Manifest;
+
+use super::closing::Sweep;
+use super::observe::{ALL_TASKS_RUN, SLOW_POLL, success};
+use super::plan::is_prunable;
+use super::task::{Obstacle, Task};
+use super::{Action, Flow, Id, Stage, Step};
+use crate::request::{Live, Sighting};
+use crate::run::until;
+use crate::{ApplyMethod, ApplyMode, HOOK_STAMP, Outcome, Pause, Propagation, Reply, Verb};
+
+const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
+
+impl Step<'_> {
+    pub(super) fn run_wave(&mut self, wave: Vec<Id>) -> Flow<Stage> {
+        if let Some(wait) = self.perform(&wave)? {
+            return Continue(Stage::Pausing(wait));
+        }
+        let wave = self.narrow(wave, |_| true);
+        let any = |is: fn(&Task) -> bool| wave.iter().any(|id| is(&self.tasks[*id]));
+        let later = self.select(|task| task.is_pending() && task.phase != SyncPhase::SyncFail);
+        Continue(if wave.is_empty() {
+            self.next_wave()
+        } else if any(Task::has_failed) {
+            self.after_failure("one or more objects failed to apply", wave)
+        } else if later.is_empty() && !any(Task::is_hook) {
+            // Like stock's `Sync`, this does not wait for the last wave to be healthy.
+            success(ALL_TASKS_RUN)
+        } else {
+            let delay = if later.is_empty() {
+                Duration::ZERO
+            } else {
+                self.wave_delay
+            };
+            Stage::Pausing(self.await_progress(&wave, self.settle(delay)))
+        })
+    }
+
+    /// Where a sync goes once a task has failed. `wave` is the one that has just run, if any.
+    pub(super) fn after_failure(&self, headline: &str, wave: Vec<Id>) -> Stage {
+        let hooks = self.select(|task| task.phase == SyncPhase::SyncFail && task.is_pending());
+        let wave = self.narrow(wave, Task::is_running);
+        if !hooks.is_empty() || !wave.is_empty() {
+            return Stage::Alerting { hooks, wave };
+        }
+        let sweep = Sweep::Policy(HookDeletePolicy::HookFailed);
+        Stage::Closing(Outcome::Failed(self.blame(headline)), sweep)
+    }
+
+    pub(super) fn alert(&mut self, hooks: &[Id], wave: &[Id]) -> Flow<Stage> {
+        // Or a successor could find the sync going well, after its SyncFail hooks have run.
+        let unrecorded = self.select(|task| {
+            task.phase != SyncPhase::SyncFail && task.has_failed() && !task.is_outcome_stored
+        });
+        if !hooks.is_empty() && !unrecorded.is_empty() {
+            return Break(Action::Store);
+        }
+        let wait = self.perform(hooks)?;
+        let settle = self.settle(Duration::ZERO);
+        let wait = wait.unwrap_or_else(|| self.await_progress(&[wave, hooks].concat(), settle));
+        Continue(Stage::Pausing(wait))
+    }
+
+    /// An operation is known by the second in which it started, so one that has stamped a hook
+    /// outlasts that second. Or the next operation could take the hook for its own.
+    fn settle(&self, delay: Duration) -> Pause {
+        let second = Duration::from_secs(1);
+        let has_stamped = !self.select(|t| t.is_hook() && t.is_running()).is_empty();
+        let rest = until(self.run.state.started_at, second, self.now).min(second);
+        Pause::Settle(if has_stamped { delay.max(rest) } else { delay })
+    }
+
+    /// Does the tasks' work, unless it has to wait. A failure before the applies stops there.
+    pub(super) fn perform(&mut self, wave: &[Id]) -> Flow<Option<Outcome>> {
+        let pending = |step: &Self, is: fn(&Task) -> bool| {
+            step.narrow(wave.iter().copied(), |task| task.is_pending() && is(task))
+        };
+        let any = |step: &Self, is: fn(&Task) -> bool| wave.iter().any(|id| is(&step.tasks[*id]));
+
+        let prunes = pending(self, Task::is_prune);
+        let unconfirmed = self.narrow(prunes.clone(), |task| self.lacks_confirmation(task));
+        if !unconfirmed.is_empty() {
+            let message = self.progress("pruning confirmation of", &unconfirmed);
+            let pause = SLOW_POLL;
+            return Continue(Some(Outcome::Waiting { message, pause }));
+        }
+        self.each(&prunes, Self::prune)?;
+        if any(self, |task| task.is_prune() && task.has_failed()) {
+            return Continue(None);
+        }
+
+        self.each(&pending(self, Task::is_hook), Self::make_way)?;
+        if any(self, |task| {
+            task.result.hook_phase == Some(OperationPhase::Error)
+        }) {
+            return Continue(None);
+        }
+        let lingering = self.narrow(pending(self, Task::is_hook), |task| {
+            let live = task.subject.object();
+            live.is_some_and(|live| live.is_terminating() && !self.is_run_of(task, live))
+        });
+        if !lingering.is_empty() {
+            return Continue(Some(self.await_deletion(&lingering)));
+        }
+
+        let applies = pending(self, |task| !task.is_prune());
+        let kind = |id: &Id| &self.tasks[*id].subject.gvk.kind;
+        let kinds: Vec<_> = applies.chunk_by(|a, b| kind(a) == kind(b)).collect();
+        for same_kind in kinds {
+            self.each(same_kind, Self::apply)?;
+        }
+        Continue(None)
+    }
+
+    fn prune_option<'t>(&'t self, task: &'t Task) -> Option<&'t str> {
+        let own = (task.subject.object()).and_then(|live| live.sync_options().value("Prune"));
+        own.or_else(|| self.sync.options().value("Prune"))
+    }
+
+    pub(super) fn reason_to_spare(&self, task: &Task) -> Option<&'static str> {
+        if !self.sync.prune {
+            Some("ignored (requires pruning)")
+        } else if self.prune_option(task) == Some("false") {
+            Some("ignored (no prune)")
+        } else {
+            None
+        }
+    }
+
+    fn lacks_confirmation(&self, task: &Task) -> bool {
+        self.sync.prune
+            && self.prune_option(task) == Some("confirm")
+            && !self.app.approves_deletion_since(self.run.state.started_at)
+    }
+
+    fn prune(&mut self, id: Id) -> Option<Verb> {
+        let task = &self.tasks[id];
+        let (status, message) = match (task.subject.sighting(), self.reason_to_spare(task)) {
+            (Sighting::Absent | Sighting::Deleted, _) => (ResultCode::Pruned, "pruned"),
+            (Sighting::Failed(error), _) => (ResultCode::SyncFailed, error),
+            (_, Some(reason)) => (ResultCode::PruneSkipped, reason),
+            (Sighting::None, None) => return Some(Verb::Read),
+            (Sighting::Present(seen), None) => {
+                if !is_prunable(seen.object(), self.app, self.world.claim()) {
+                    self.tasks[id].is_void = true;
+                    return None;
+                }
+                if !seen.object().is_terminating() {
+                    return Some(seen.delete(self.propagation()));
+                }
+                (ResultCode::Pruned, "pruned")
+            }
+        };
+        let message = message.to_owned();
+        self.tasks[id].report(status, message);
+        None
+    }
+
+    pub(super) fn propagation(&self) -> Propagation {
+        let options = self.sync.options();
+        if options.has("PrunePropagationPolicy=background") {
+            Propagation::Background
+        } else if options.has("PrunePropagationPolicy=orphan") {
+            Propagation::Orphan
+        } else {
+            Propagation::Foreground
+        }
+    }
+
+    /// Clears away what an earlier run left under the hook's name.
+    fn make_way(&mut self, id: Id) -> Option<Verb> {
+        let task = &self.tasks[id];
+        if task.obstacle.is_some() {
+            return None;
+        }
+        let seen = match task.subject.sighting() {
+            Sighting::None | Sighting::Deleted => return Some(Verb::Read),
+            Sighting::Absent => return None,
+            Sighting::Present(seen) => seen,
+            Sighting::Failed(error) => {
+                let message = format!("failed to delete resource: {error}");
+                self.tasks[id].note(Some(OperationPhase::Error), message);
+                return None;
+            }
+        };
+        let live = seen.object();
+        if self.is_run_of(task, live) {
+            return None;
+        }
+        if live.is_terminating() || !task.has_delete_policy(HookDeletePolicy::BeforeHookCreation) {
+            return seen.release();
+        }
+        if let Some(rival) = self.world.claim().rival(live).filter(|_| !live.is_hook()) {
+            let message = format!(
+                "failed to delete resource: {} belongs to application {rival}. Rename the hook",
+                task.label()
+            );
+            self.tasks[id].note(Some(OperationPhase::Error), message);
+            return None;
+        }
+        (seen.release()).or_else(|| Some(seen.delete(self.propagation())))
+    }
+
+    /// Whether `live` was created for this task by a controller that did not live to store that.
+    /// Stock stamps nothing. Its hook is known by the finalizer that it keeps until the outcome is
+    /// seen, and by its age, unless an earlier attempt or phase could have made it.
+    pub(super) fn is_run_of(&self, task: &Task, live: &Value) -> bool {
+        if live.annotation(HOOK_STAMP).is_some() {
+            return task.has_stamped(live);
+        }
+        let state = &self.run.state;
+        let created = Time::parse(live.str_at(&["metadata", "creationTimestamp"]));
+        let is_earlier_phase =
+            |other: &Task| other.subject.key == task.subject.key && other.has_result();
+        live.has_finalizer(finalizer::HOOK)
+            && self.world.claim().tracks(live)
+            && created.is_some_and(|created| created >= state.started_at)
+            && state.retry_count == 0
+            && !self.tasks.iter().any(is_earlier_phase)
+    }
+
+    /// Takes over the hook that this task has already created, if there is one.
+    pub(super) fn adopt(&mut self, id: Id) -> bool {
+        let task = &self.tasks[id];
+        let is_ours = task.is_hook()
+            && matches!(&task.subject.live, Live::Fresh(Some(live)) if self.is_run_of(task, live));
+        if is_ours {
+            let key = &task.subject.key;
+            let message = format!("{}/{} created", key.group_kind(), key.name).to_lowercase();
+            self.tasks[id].report(ResultCode::Synced, message);
+        }
+        is_ours
+    }
+
+    fn apply(&mut self, id: Id) -> Option<Verb> {
+        if let Some(Obstacle::Lasting(reason)) = self.tasks[id].obstacle.clone() {
+            self.tasks[id].report(ResultCode::SyncFailed, reason);
+            return None;
+        }
+        if self.adopt(id) {
+            return None;
+        }
+        self.apply_verb(id, false)
+    }
+
+    pub(super) fn apply_verb(&self, id: Id, dry_run: bool) -> Option<Verb> {
+        let task = &self.tasks[id];
+        let target = task.target()?;
+        let (options, own) = (self.sync.options(), target.sync_options());
+        let live = task.subject.object().map(Value::sync_options);
+        let is_marked = |option| own.has(option) || live.is_some_and(|live| live.has(option));
+        let method = if options.has("Replace=true") || is_marked("Replace=true") {
+            ApplyMethod::Replace
+        } else if !dry_run
+            && !own.has("ServerSideApply=false")
+            && (options.has("ServerSideApply=true") || own.has("ServerSideApply=true"))
+        {
+            let named = annotation::CLIENT_SIDE_APPLY_MIGRATION_MANAGER;
+            let manager = self
+                .app
+                .metadata
+                .annotation(named)
+                .filter(|m| !m.is_empty());
+            let migrates = !options.has("ClientSideApplyMigration=false");
+            ApplyMethod::ServerSide {
+                migrate_from: migrates.then(|| manager.unwrap_or(KUBECTL_MANAGER).to_owned()),
+            }
+        } else {
+            ApplyMethod::ClientSide
+        };
+        let mut manifest = target.clone();
+        match task.subject.key.namespace.as_str() {
+            "" => drop(manifest.remove_at(&["metadata", "namespace"])),
+            namespace => manifest.set_at(&["metadata", "namespace"], namespace.into()),
+        }
+        let mode = ApplyMode {
+            method,
+            force: self.sync.is_forced() || is_marked("Force=true"),
+            dry_run,
+        };
+        Some(Verb::Apply { manifest, mode })
+    }
+}
+
+/// The rehearsal of a real sync leaves a result only where it fails.
+pub(super) fn note_apply(task: &mut Task, mode: &ApplyMode, is_dry_run: bool, reply: Reply) {
+    task.is_rehearsed = true;
+    match reply {
+        Reply::Applied(message) if is_dry_run => {
+            task.result.status = Some(ResultCode::Synced);
+            task.note(Some(OperationPhase::Succeeded), message);
+        }
+        Reply::Applied(_) if mode.dry_run => {}
+        Reply::Applied(message) => task.report(ResultCode::Synced, message),
+        Reply::Failed(error) => task.report(ResultCode::SyncFailed, explain(error)),
+        Reply::Object(_) | Reply::Deleted | Reply::Conflict => {
+            task.report(ResultCode::SyncFailed, "the apply was not carried out");
+        }
+    }
+    if !mode.dry_run {
+        // Even an apply that failed may have landed.
+        task.subject.live = Live::Cached(None);
+    }
+}
+
+fn explain(mut error: String) -> String {
+    if error.contains("metadata.annotations: Too long") {
+        error.push_str(". The object is too large for client-side apply: use ServerSideApply=true");
+    }
+    error
+}
