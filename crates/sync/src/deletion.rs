@@ -105,7 +105,7 @@ pub enum DeletionAction {
 /// One pass over one [`Stage`].
 pub struct Deletion<'a> {
     app: &'a Application,
-    world: &'a dyn Surroundings,
+    world: &'a Surroundings<'a>,
     stage: Stage,
     items: Vec<Item>,
     unlisted: Vec<GroupKind>,
@@ -130,7 +130,7 @@ impl<'a> Deletion<'a> {
         app: &'a Application,
         stage: Stage,
         inventory: Inventory,
-        world: &'a dyn Surroundings,
+        world: &'a Surroundings<'a>,
     ) -> Self {
         let mut deletion = Self {
             app,
@@ -362,7 +362,7 @@ impl<'a> Deletion<'a> {
             Stage::Hooks(kind) | Stage::Cleanup(kind) => live.is_delete_hook(kind),
             Stage::Cascade(_) => true,
         };
-        self.world.claim().holds(live)
+        self.world.claim.holds(live)
             && is_of_the_stage
             && !is_the_application
             && (self
@@ -423,7 +423,7 @@ impl<'a> Deletion<'a> {
         } else if hook.namespace().is_empty() {
             hook.set_at(&["metadata", "namespace"], destination.as_str().into());
         }
-        let claim = self.world.claim();
+        let claim = self.world.claim;
         claim.tracking.stamp(&mut hook, claim.instance, destination);
         let stamp = format!("{}/{began}/0/{kind}", metadata.uid);
         hook.set_at(&["metadata", "annotations", HOOK_STAMP], stamp.into());

@@ -8,19 +8,23 @@
 mod automation;
 mod deletion;
 mod finalizers;
+mod gate;
 mod message;
 mod request;
 mod run;
 mod step;
 mod surroundings;
+#[cfg(test)]
+mod tests;
 
 pub use automation::{AutoSync, Circumstances, SelfHeal, auto_sync};
 pub use deletion::{Deletion, DeletionAction, Inventory, Stage, without_deletion_finalizers};
 pub use finalizers::match_hook_finalizers;
+pub use gate::{Clearance, clear, refuse_invalid};
 pub use request::{ApplyMethod, ApplyMode, Propagation, Reply, Request, Verb};
 pub use run::{Outcome, Pause, Run};
 pub use step::{Action, Observation, Pair, Step};
-pub use surroundings::{Claim, Served, Surroundings};
+pub use surroundings::{Claim, HealthCheck, Served, Surroundings};
 
 /// The annotation that ties a hook to the one run that created it.
 pub const HOOK_STAMP: &str = "tiphys/hook-run";

@@ -131,17 +131,6 @@ impl Run {
         (self.stored.as_ref()).is_some_and(|stored| anchor(stored) == anchor(&self.state))
     }
 
-    /// The outcome of a step that a sync window forbids, perhaps because it is malformed.
-    pub fn blocked_by_window(&self, fault: Option<&str>, now: Timestamp) -> Outcome {
-        let message = match fault {
-            _ if self.is_terminating() => self.state.message.clone(),
-            None => "Sync operation blocked by sync window".into(),
-            Some(fault) => format!("Sync operation blocked by sync window: {fault}"),
-        };
-        let pause = Pause::Watch(until_next_minute(now));
-        Outcome::Waiting { message, pause }
-    }
-
     /// Takes in the outcome of a step. `None` means that the operation is over.
     pub fn conclude(&mut self, outcome: Outcome, now: Timestamp) -> Option<Pause> {
         let (phase, message) = match outcome {

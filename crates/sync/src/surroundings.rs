@@ -1,21 +1,55 @@
 //! What a sync or a deletion must know about its cluster, project and installation.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
-use tiphys_argocd::{Health, Tracking};
+use tiphys_argocd::{ClusterSecret, Health, Project, Tracking};
 use tiphys_object::{Gvk, Manifest, ObjectKey};
 
+/// Judges a live object. `None` is for a kind without a health check.
+pub type HealthCheck<'a> = dyn Fn(&Value) -> Result<Option<Health>, String> + Sync + 'a;
+
 /// Facts that were gathered before the step began, and rules that need no I/O.
-pub trait Surroundings: Sync {
-    fn served(&self, gvk: &Gvk) -> Served;
+pub struct Surroundings<'a> {
+    pub project: &'a Project,
+    pub cluster: &'a ClusterSecret,
+    pub claim: Claim<'a>,
+    /// Discovery's word on each kind that the step may touch.
+    pub kinds: HashMap<Gvk, Served>,
+    pub health: &'a HealthCheck<'a>,
+}
 
-    /// Whether the project admits the object, or else why not. A cluster-scoped object has no
-    /// namespace in its key.
-    fn permits(&self, key: &ObjectKey, namespaced: bool) -> Result<(), String>;
+impl Surroundings<'_> {
+    pub(crate) fn served(&self, gvk: &Gvk) -> Served {
+        let unasked = || Served::Unknown(format!("{gvk} was not looked up"));
+        self.kinds.get(gvk).cloned().unwrap_or_else(unasked)
+    }
 
-    /// `None` for a kind without a health check.
-    fn health(&self, live: &Value) -> Result<Option<Health>, String>;
+    /// Whether the project admits the object, or else why not.
+    pub(crate) fn permits(&self, key: &ObjectKey, is_namespaced: bool) -> Result<(), String> {
+        let ObjectKey {
+            group,
+            kind,
+            namespace,
+            name,
+        } = key;
+        let project = self.project.name();
+        if !self.project.permits_kind(group, kind, name, is_namespaced) {
+            Err(format!(
+                "resource {group}:{kind} is not permitted in project {project}"
+            ))
+        } else if is_namespaced && !self.project.permits_destination(self.cluster, namespace) {
+            Err(format!(
+                "namespace {namespace} is not permitted in project '{project}'"
+            ))
+        } else {
+            Ok(())
+        }
+    }
 
-    fn claim(&self) -> Claim<'_>;
+    pub(crate) fn health(&self, live: &Value) -> Result<Option<Health>, String> {
+        (self.health)(live)
+    }
 }
 
 /// What discovery says about a kind at one version.

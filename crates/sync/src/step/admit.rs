@@ -15,7 +15,7 @@ const SKIP_DRY_RUN: &str = "SkipDryRunOnMissingResource=true";
 type Definitions = HashMap<GroupKind, bool>;
 
 /// Takes the namespace out of the keys of cluster-scoped objects, so that they can be addressed.
-pub(super) fn address(tasks: &mut [Task], world: &dyn Surroundings) {
+pub(super) fn address(tasks: &mut [Task], world: &Surroundings) {
     let definitions = definitions(tasks);
     for task in tasks {
         if is_namespaced(&task.subject.gvk, &definitions, world) == Some(false) {
@@ -25,7 +25,7 @@ pub(super) fn address(tasks: &mut [Task], world: &dyn Surroundings) {
 }
 
 /// Gives each task that must not run a result saying why. Returns whether all may run.
-pub(super) fn admit(tasks: &mut [Task], sync: &SyncOperation, world: &dyn Surroundings) -> bool {
+pub(super) fn admit(tasks: &mut [Task], sync: &SyncOperation, world: &Surroundings) -> bool {
     let definitions = definitions(tasks);
     let mut all_may_run = true;
     for task in tasks.iter_mut().filter(|task| !task.is_void) {
@@ -49,7 +49,7 @@ fn definitions(tasks: &[Task]) -> Definitions {
     tasks.iter().filter_map(definition).collect()
 }
 
-fn is_namespaced(gvk: &Gvk, definitions: &Definitions, world: &dyn Surroundings) -> Option<bool> {
+fn is_namespaced(gvk: &Gvk, definitions: &Definitions, world: &Surroundings) -> Option<bool> {
     match world.served(gvk) {
         Served::Namespaced => Some(true),
         Served::ClusterScoped => Some(false),
@@ -62,7 +62,7 @@ fn judge(
     task: &Task,
     definitions: &Definitions,
     sync: &SyncOperation,
-    world: &dyn Surroundings,
+    world: &Surroundings,
 ) -> Result<Option<Obstacle>, String> {
     let (gvk, key) = (&task.subject.gvk, &task.subject.key);
     let absence = match world.served(gvk) {

@@ -123,7 +123,7 @@ impl Step<'_> {
         let live = seen.object();
         // A CRD is never tracked, so only its stamp can vouch for it.
         let stamp = live.annotation(HOOK_STAMP).unwrap_or_default();
-        let is_ours = self.world.claim().tracks(live)
+        let is_ours = self.world.claim.tracks(live)
             || stamp.split('/').next() == Some(&self.app.metadata.uid) && !stamp.is_empty();
         if !is_ours {
             return None;

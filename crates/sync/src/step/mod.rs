@@ -22,7 +22,7 @@ use tiphys_argocd::{Application, Condition, ConditionType, SyncOperation};
 use self::closing::Sweep;
 use self::plan::Planner;
 use self::task::Task;
-use crate::{Outcome, Reply, Request, Run, Surroundings, Verb};
+use crate::{Outcome, Reply, Request, Run, Surroundings, Verb, refuse_invalid};
 
 /// A desired object and its live counterpart. At least one of them exists.
 #[derive(Clone, Debug, Default)]
@@ -87,7 +87,7 @@ enum Stage {
 
 pub struct Step<'a> {
     app: &'a Application,
-    world: &'a dyn Surroundings,
+    world: &'a Surroundings<'a>,
     run: &'a mut Run,
     sync: SyncOperation,
     tasks: Vec<Task>,
@@ -101,7 +101,7 @@ impl<'a> Step<'a> {
         app: &'a Application,
         run: &'a mut Run,
         observation: Observation,
-        world: &'a dyn Surroundings,
+        world: &'a Surroundings<'a>,
         wave_delay: Duration,
         now: Timestamp,
     ) -> Self {
@@ -118,7 +118,7 @@ impl<'a> Step<'a> {
                 app,
                 state: &run.state,
                 sync: &sync,
-                claim: world.claim(),
+                claim: world.claim,
             };
             tasks = planner.tasks(observation.pairs, &observation.hooks);
             admit::address(&mut tasks, world);
@@ -265,6 +265,6 @@ fn refusal(sync: &SyncOperation, conditions: &[Condition]) -> Option<Outcome> {
         ConditionType::UnknownError,
     ];
     let errors = errors.into_iter().flat_map(of_type);
-    let errors: Vec<_> = (errors.map(|c| format!("{}: {}", c.kind, c.message))).collect();
-    (!errors.is_empty()).then(|| Outcome::Error(errors.join(";")))
+    let errors: Vec<_> = errors.cloned().collect();
+    (!errors.is_empty()).then(|| refuse_invalid(&errors))
 }

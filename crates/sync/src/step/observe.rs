@@ -174,7 +174,7 @@ pub(super) fn success(message: &str) -> Stage {
 
 /// Updates a running task from its object's health. The cache may still show the object as it was
 /// before the apply, so a verdict that lets the sync move on is confirmed by a read.
-fn check_on(task: &mut Task, is_awaited: bool, world: &dyn Surroundings) -> Option<Verb> {
+fn check_on(task: &mut Task, is_awaited: bool, world: &Surroundings) -> Option<Verb> {
     let (live, is_fresh) = match &task.subject.live {
         Live::Cached(Some(live)) => (live, false),
         Live::Fresh(Some(live)) => (live, true),
@@ -207,7 +207,7 @@ pub(super) struct Verdict {
     is_from_health: bool,
 }
 
-pub(super) fn verdict(is_hook: bool, live: &Value, world: &dyn Surroundings) -> Verdict {
+pub(super) fn verdict(is_hook: bool, live: &Value, world: &Surroundings) -> Verdict {
     use HealthStatus::{Degraded, Healthy, Progressing, Suspended, Unknown};
     use OperationPhase::{Error, Failed, Running, Succeeded};
 

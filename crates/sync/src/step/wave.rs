@@ -149,7 +149,7 @@ impl Step<'_> {
             (_, Some(reason)) => (ResultCode::PruneSkipped, reason),
             (Sighting::None, None) => return Some(Verb::Read),
             (Sighting::Present(seen), None) => {
-                if !is_prunable(seen.object(), self.app, self.world.claim()) {
+                if !is_prunable(seen.object(), self.app, self.world.claim) {
                     self.tasks[id].is_void = true;
                     return None;
                 }
@@ -198,7 +198,7 @@ impl Step<'_> {
         if live.is_terminating() || !task.has_delete_policy(HookDeletePolicy::BeforeHookCreation) {
             return seen.release();
         }
-        if let Some(rival) = self.world.claim().rival(live).filter(|_| !live.is_hook()) {
+        if let Some(rival) = self.world.claim.rival(live).filter(|_| !live.is_hook()) {
             let message = format!(
                 "failed to delete resource: {} belongs to application {rival}. Rename the hook",
                 task.label()
@@ -221,7 +221,7 @@ impl Step<'_> {
         let is_earlier_phase =
             |other: &Task| other.subject.key == task.subject.key && other.has_result();
         live.has_finalizer(finalizer::HOOK)
-            && self.world.claim().tracks(live)
+            && self.world.claim.tracks(live)
             && created.is_some_and(|created| created >= state.started_at)
             && state.retry_count == 0
             && !self.tasks.iter().any(is_earlier_phase)

@@ -1,0 +1,72 @@
+//! What must hold before an operation is even rendered.
+
+use jiff::Timestamp;
+use tiphys_argocd::{Application, ClusterSecret, Condition, Project, Trigger};
+
+use crate::run::until_next_minute;
+use crate::{Outcome, Pause, Run};
+
+/// Leave to take one step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Clearance {
+    /// The user to impersonate.
+    pub user: Option<String>,
+}
+
+/// The outcome of a step whose Application has no project, or a spec that its project refuses.
+pub fn refuse_invalid(conditions: &[Condition]) -> Outcome {
+    let errors = conditions
+        .iter()
+        .map(|c| format!("{}: {}", c.kind, c.message));
+    Outcome::Error(errors.collect::<Vec<_>>().join(";"))
+}
+
+/// Checks an operation against the project that has admitted its Application's spec.
+pub fn clear(
+    app: &Application,
+    run: &Run,
+    project: &Project,
+    cluster: &ClusterSecret,
+    impersonates: bool,
+    now: Timestamp,
+) -> Result<Clearance, Outcome> {
+    let operation = &run.state().operation;
+    if operation.sync.is_none() {
+        let message = "Invalid operation request: no operation specified";
+        return Err(Outcome::Error(message.into()));
+    }
+
+    let trigger = match operation.initiated_by.automated {
+        true => Trigger::Automated,
+        false => Trigger::Manual,
+    };
+    let blocked = match project.permits_sync(app, trigger, now.into()) {
+        Ok(true) => None,
+        _ if run.is_terminating() => Some(run.state().message.clone()),
+        Ok(false) => Some("Sync operation blocked by sync window".into()),
+        Err(fault) => Some(format!("Sync operation blocked by sync window: {fault}")),
+    };
+    if let Some(message) = blocked {
+        let pause = Pause::Watch(until_next_minute(now));
+        return Err(Outcome::Waiting { message, pause });
+    }
+
+    // An operation can name sources of its own, which validating the spec has not seen.
+    let (sources, _) = run.sources();
+    if let Some(source) = (sources.iter()).find(|source| !project.permits_source(&source.repo_url))
+    {
+        return Err(Outcome::Error(format!(
+            "InvalidSpecError: application repo {} is not permitted in project '{}'",
+            source.repo_url,
+            project.name()
+        )));
+    }
+
+    let user = impersonates.then(|| project.service_account(app, cluster));
+    let user = user.transpose().map_err(|error| {
+        Outcome::Error(format!(
+            "failed to find a matching service account to impersonate: {error}"
+        ))
+    })?;
+    Ok(Clearance { user })
+}

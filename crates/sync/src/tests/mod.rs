@@ -1,0 +1,10 @@
+//! The decisions, run against a hub and a cluster held in memory.
+
+mod automation;
+mod deletion;
+mod interruption;
+mod lifecycle;
+mod property;
+mod safety;
+mod waves;
+mod world;

@@ -1,0 +1,526 @@
+//! A hub, a cluster and a cache in memory, and a controller that can be killed after any write.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tiphys_argocd::names::annotation;
+use tiphys_argocd::{
+    Application, ClusterSecret, Condition, Directives, Health, HealthStatus, OperationState,
+    Project, Tracking,
+};
+use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
+
+use crate::*;
+
+pub const START: i64 = 1_700_000_000;
+pub const REVISION: &str = "0123456789abcdef";
+const CLUSTER_SCOPED: [&str; 3] = ["Namespace", "CustomResourceDefinition", "ClusterRole"];
+
+/// `Kind/name`, with annotations. A key without a slash is one of Argo CD's.
+pub fn object(label: &str, annotations: &[(&str, &str)]) -> Value {
+    let (kind, name) = label.split_once('/').unwrap();
+    let api_version = match kind {
+        "Job" => "batch/v1",
+        "Deployment" => "apps/v1",
+        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+        "Widget" => "example.com/v1",
+        "Application" => "argoproj.io/v1alpha1",
+        _ => "v1",
+    };
+    let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
+    if !CLUSTER_SCOPED.contains(&kind) {
+        object.set_at(&["metadata", "namespace"], "web".into());
+    }
+    if kind == "CustomResourceDefinition" {
+        object["spec"] = json!({"group": "example.com", "names": {"kind": "Widget"}});
+    } else {
+        Tracking::default().stamp(&mut object, "shop", "web");
+    }
+    for (key, value) in annotations {
+        let key = match key.contains('/') {
+            true => key.to_string(),
+            false => format!("argocd.argoproj.io/{key}"),
+        };
+        object.set_at(&["metadata", "annotations", &key], json!(value));
+    }
+    object
+}
+
+pub fn plain(label: &str) -> Value {
+    object(label, &[])
+}
+
+pub fn with(mut object: Value, patch: Value) -> Value {
+    merge(&mut object, patch);
+    object
+}
+
+fn merge(object: &mut Value, patch: Value) {
+    match (object, patch) {
+        (Value::Object(members), Value::Object(patch)) => {
+            for (key, value) in patch {
+                match value {
+                    Value::Null => drop(members.remove(&key)),
+                    value => merge(members.entry(key).or_insert(Value::Null), value),
+                }
+            }
+        }
+        (object, patch) => *object = patch,
+    }
+}
+
+fn label(key: &ObjectKey) -> String {
+    format!("{}/{}", key.kind, key.name)
+}
+
+/// The controller has been killed.
+pub struct Killed;
+
+pub type Objects = BTreeMap<ObjectKey, Value>;
+
+#[derive(Clone)]
+pub struct World {
+    pub app: Application,
+    pub project: Value,
+    pub git: Vec<Value>,
+    pub cluster: Objects,
+    /// While set, the cache shows this instead of the cluster.
+    pub stale_cache: Option<Objects>,
+    pub conditions: Vec<Condition>,
+    pub unlisted: Vec<GroupKind>,
+    pub impersonates: bool,
+    pub timeout: Option<Duration>,
+    pub now: Timestamp,
+    /// Every write, such as `create Job/migrate` or `store Running`.
+    pub log: Vec<String>,
+    /// The controller is killed when the log has this length.
+    pub killed_at: Option<usize>,
+    /// Done by someone else just ahead of the controller's next delete.
+    pub before_delete: Option<fn(&mut World)>,
+    version: u64,
+}
+
+impl World {
+    pub fn new(git: impl IntoIterator<Item = Value>) -> Self {
+        let app = json!({
+            "metadata": {"name": "shop", "namespace": "argocd", "uid": "u1"},
+            "spec": {
+                "project": "default",
+                "source": {"repoURL": "https://git.example/shop", "path": "."},
+                "destination": {"server": "https://cluster.example", "namespace": "web"},
+            },
+        });
+        Self {
+            app: serde_json::from_value(app).unwrap(),
+            project: json!({
+                "sourceRepos": ["*"],
+                "destinations": [{"server": "*", "namespace": "*"}],
+                "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+            }),
+            git: git.into_iter().collect(),
+            cluster: Objects::new(),
+            stale_cache: None,
+            conditions: Vec::new(),
+            unlisted: Vec::new(),
+            impersonates: false,
+            timeout: None,
+            now: Timestamp::from_second(START).unwrap(),
+            log: Vec::new(),
+            killed_at: None,
+            before_delete: None,
+            version: 0,
+        }
+    }
+
+    pub fn holding(mut self, live: impl IntoIterator<Item = Value>) -> Self {
+        live.into_iter().for_each(|object| self.put(object));
+        self
+    }
+
+    pub fn edit_app(&mut self, patch: Value) {
+        self.app = serde_json::from_value(with(json!(self.app), patch)).unwrap();
+    }
+
+    pub fn edit_project(&mut self, patch: Value) {
+        merge(&mut self.project, patch);
+    }
+
+    /// Writes an object as someone else would.
+    pub fn put(&mut self, mut object: Value) {
+        self.version += 1;
+        let version = self.version.to_string();
+        if object.uid().is_empty() {
+            object.set_at(&["metadata", "uid"], format!("uid-{version}").into());
+            object.set_at(
+                &["metadata", "creationTimestamp"],
+                self.now.to_string().into(),
+            );
+        }
+        object.set_at(&["metadata", "resourceVersion"], version.into());
+        if object.is_terminating() && object.list_at(&["metadata", "finalizers"]).is_empty() {
+            self.cluster.remove(&object.key());
+        } else {
+            self.cluster.insert(object.key(), object);
+        }
+    }
+
+    pub fn live(&self, wanted: &str) -> Option<&Value> {
+        self.cluster
+            .values()
+            .find(|live| label(&live.key()) == wanted)
+    }
+
+    pub fn edit(&mut self, label: &str, patch: Value) {
+        self.put(with(self.live(label).unwrap().clone(), patch));
+    }
+
+    pub fn set_health(&mut self, label: &str, health: &str) {
+        self.edit(label, json!({"status": {"health": health}}));
+    }
+
+    pub fn labels(&self) -> Vec<String> {
+        self.cluster.keys().map(label).collect()
+    }
+
+    /// The log without the writes to the Application.
+    pub fn changes(&self) -> Vec<&str> {
+        let log = self.log.iter().map(String::as_str);
+        log.filter(|entry| !entry.starts_with("store")).collect()
+    }
+
+    pub fn state(&self) -> &OperationState {
+        self.app.status.operation_state.as_ref().unwrap()
+    }
+
+    /// `Phase: message`.
+    pub fn verdict(&self) -> String {
+        format!("{}: {}", self.state().phase, self.state().message)
+    }
+
+    /// `Kind/name Status Progress: message`, one for each result.
+    pub fn results(&self) -> Vec<String> {
+        let results = &self.state().sync_result.as_ref().unwrap().resources;
+        let describe = |r: &tiphys_argocd::ResourceResult| {
+            let status = r.status.map_or("-", |status| status.as_str());
+            let progress = r.hook_phase.map_or("-", |phase| phase.as_str());
+            format!("{} {status} {progress}: {}", label(&r.key()), r.message)
+        };
+        results.iter().map(describe).collect()
+    }
+
+    pub fn request(&mut self, sync: Value) {
+        self.edit_app(json!({"operation": {"sync": sync}, "status": {"operationState": null}}));
+    }
+
+    pub fn sync(mut self, sync: Value) -> Self {
+        self.request(sync);
+        self.finish();
+        self
+    }
+
+    /// Steps until the operation ends, or shows that it never will.
+    pub fn finish(&mut self) {
+        for _ in 0..20 {
+            if self.step().is_none() {
+                return;
+            }
+            self.pass_time();
+        }
+    }
+
+    /// Jobs end and Deployments roll out, well unless their name says otherwise. Finished Jobs
+    /// with `ttlSecondsAfterFinished` are deleted.
+    pub fn pass_time(&mut self) {
+        self.now += Duration::from_secs(2);
+        for mut live in self.cluster.clone().into_values() {
+            let health = match live.name() {
+                _ if assess(&live) != Some(HealthStatus::Progressing) => continue,
+                name if name.starts_with("stuck") => continue,
+                name if name.starts_with("bad") => "Degraded",
+                _ => "Healthy",
+            };
+            live["status"] = json!({"health": health});
+            if live.at(&["spec", "ttlSecondsAfterFinished"]).is_some() {
+                live.set_at(
+                    &["metadata", "deletionTimestamp"],
+                    self.now.to_string().into(),
+                );
+            }
+            self.put(live);
+        }
+    }
+
+    pub fn step(&mut self) -> Option<Pause> {
+        self.try_step().ok().flatten()
+    }
+
+    /// One step, as the controller takes it.
+    pub fn try_step(&mut self) -> Result<Option<Pause>, Killed> {
+        let (app, now) = (self.app.clone(), self.now);
+        let Some(mut run) = Run::resume(&app, self.timeout, now) else {
+            return Ok(None);
+        };
+        if let Some(wait) = run.backoff(now) {
+            return Ok(Some(Pause::Watch(wait)));
+        }
+        let facts = self.facts();
+        let world = facts.surroundings();
+        let outcome = match clear(
+            &app,
+            &run,
+            world.project,
+            world.cluster,
+            self.impersonates,
+            now,
+        ) {
+            Err(outcome) => outcome,
+            Ok(_) => {
+                let delay = Duration::from_secs(2);
+                let mut step = Step::new(&app, &mut run, self.observe(), &world, delay, now);
+                loop {
+                    match step.poll() {
+                        Action::Send(requests) => {
+                            for request in requests {
+                                step.handle_reply(&request, self.serve(&request)?);
+                            }
+                        }
+                        Action::Store => {
+                            self.store(step.run().put_on(&self.app).unwrap())?;
+                            step.handle_stored(&self.app);
+                        }
+                        Action::Stop(outcome) => break outcome,
+                    }
+                }
+            }
+        };
+        let pause = run.conclude(outcome, now);
+        self.store(run.put_on(&self.app).unwrap())?;
+        Ok(pause)
+    }
+
+    pub fn ask_for_deletion(&mut self, finalizers: &[&str]) {
+        let metadata = json!({"deletionTimestamp": self.now, "finalizers": finalizers});
+        self.edit_app(json!({"metadata": metadata}));
+    }
+
+    /// One pass over the Application's deletion.
+    pub fn try_delete(&mut self) -> Result<Option<DeletionAction>, Killed> {
+        let app = self.app.clone();
+        let Some(stage) = Stage::of(&app) else {
+            return Ok(None);
+        };
+        let inventory = Inventory {
+            live: self.cached_roots().cloned().collect(),
+            unlisted: self.unlisted.clone(),
+            targets: self.git.clone(),
+        };
+        let facts = self.facts();
+        let world = facts.surroundings();
+        let mut deletion = Deletion::new(&app, stage, inventory, &world);
+        loop {
+            match deletion.poll() {
+                DeletionAction::Send(requests) => {
+                    for request in requests {
+                        deletion.handle_reply(&request, self.serve(&request)?);
+                    }
+                }
+                DeletionAction::Complete => {
+                    self.store(stage.completed(&app))?;
+                    return Ok(Some(DeletionAction::Complete));
+                }
+                action => return Ok(Some(action)),
+            }
+        }
+    }
+
+    /// Passes over the deletion until it ends, or shows that it never will.
+    pub fn finish_deletion(&mut self) {
+        for _ in 0..20 {
+            if let Ok(None) = self.try_delete() {
+                return;
+            }
+            self.pass_time();
+        }
+    }
+
+    /// Unlike the real cache, this offers every object, so that the step's own guards are tested.
+    fn cached_roots(&self) -> impl Iterator<Item = &Value> {
+        let cache = self.stale_cache.as_ref().unwrap_or(&self.cluster).values();
+        cache.filter(|live| !self.unlisted.contains(&live.key().group_kind()))
+    }
+
+    fn observe(&self) -> Observation {
+        let mut live: Objects = (self.cached_roots().map(|o| (o.key(), o.clone()))).collect();
+        let git = if self.conditions.is_empty() {
+            self.git.clone()
+        } else {
+            Vec::new()
+        };
+        let (hooks, targets): (Vec<_>, Vec<_>) = git.into_iter().partition(Value::is_hook);
+        let mut pairs = Vec::new();
+        for target in targets {
+            let live = live.remove(&target.key());
+            let modified = live
+                .as_ref()
+                .is_none_or(|live| live["data"] != target["data"]);
+            let target = Some(target);
+            pairs.push(Pair {
+                target,
+                live,
+                modified,
+            });
+        }
+        pairs.extend(live.into_values().map(|live| Pair {
+            live: Some(live),
+            ..Pair::default()
+        }));
+        Observation {
+            pairs,
+            hooks,
+            revisions: vec![REVISION.into()],
+            conditions: self.conditions.clone(),
+        }
+    }
+
+    fn facts(&self) -> Facts {
+        let has_widgets = self.cluster.keys().any(ObjectKey::is_crd);
+        let namespace = plain("Namespace/web");
+        let cached = self.stale_cache.iter().flat_map(Objects::values);
+        let objects = self.git.iter().chain(self.cluster.values()).chain(cached);
+        let served = |object: &Value| match object.kind() {
+            "Widget" if !has_widgets => Served::NoSuchVersion { instead: None },
+            kind if CLUSTER_SCOPED.contains(&kind) => Served::ClusterScoped,
+            _ => Served::Namespaced,
+        };
+        let project = json!({"metadata": {"name": "default"}, "spec": self.project});
+        Facts {
+            project: Project::alone(serde_json::from_value(project).unwrap()),
+            cluster: ClusterSecret {
+                server: "https://cluster.example".into(),
+                ..ClusterSecret::default()
+            },
+            tracking: Tracking::default(),
+            kinds: objects
+                .chain([&namespace])
+                .map(|o| (o.gvk(), served(o)))
+                .collect(),
+        }
+    }
+
+    fn wrote(&mut self, entry: String) -> Result<(), Killed> {
+        self.log.push(entry);
+        match self.killed_at == Some(self.log.len()) {
+            true => Err(Killed),
+            false => Ok(()),
+        }
+    }
+
+    fn store(&mut self, app: Application) -> Result<(), Killed> {
+        if app == self.app {
+            return Ok(());
+        }
+        self.app = app;
+        let state = self.app.status.operation_state.as_ref();
+        self.wrote(format!(
+            "store {}",
+            state.map_or("", |state| state.phase.as_str())
+        ))
+    }
+
+    fn serve(&mut self, request: &Request) -> Result<Reply, Killed> {
+        if let Verb::Delete { .. } = request.verb
+            && let Some(interfere) = self.before_delete.take()
+        {
+            interfere(self);
+        }
+        let name = label(&request.key);
+        let lower = name.to_lowercase();
+        let (verb, reply) = match (&request.verb, self.cluster.get(&request.key).cloned()) {
+            (Verb::Read, live) => return Ok(Reply::Object(live)),
+            (Verb::Apply { mode, .. }, _) if mode.dry_run && name.contains("malformed") => {
+                return Ok(Reply::Failed(format!("{name} is malformed")));
+            }
+            (Verb::Apply { mode, .. }, _) if mode.dry_run => {
+                return Ok(Reply::Applied(format!("{lower} created (dry run)")));
+            }
+            (Verb::Apply { manifest, .. }, _) if name.contains("refused") => {
+                return Ok(Reply::Failed(format!(
+                    "{name} is invalid: {}",
+                    manifest["data"]
+                )));
+            }
+            (Verb::Apply { manifest, .. }, Some(live)) => {
+                self.put(with(live, manifest.clone()));
+                ("update", Reply::Applied(format!("{lower} configured")))
+            }
+            (Verb::Apply { manifest, .. }, None) => {
+                self.put(manifest.clone());
+                ("create", Reply::Applied(format!("{lower} created")))
+            }
+            (Verb::Create(_), Some(_)) => return Ok(Reply::Conflict),
+            (Verb::Create(manifest), None) => {
+                self.put(manifest.clone());
+                ("create", Reply::Object(self.live(&name).cloned()))
+            }
+            (_, None) => return Ok(Reply::Object(None)),
+            (_, Some(_)) if name.contains("protected") => {
+                return Ok(Reply::Failed(format!("{name} is forbidden")));
+            }
+            (
+                Verb::SetFinalizers {
+                    resource_version, ..
+                }
+                | Verb::Delete {
+                    resource_version, ..
+                },
+                Some(live),
+            ) if !resource_version.is_empty() && live.resource_version() != resource_version => {
+                return Ok(Reply::Conflict);
+            }
+            (Verb::SetFinalizers { finalizers, .. }, Some(_)) => {
+                self.edit(&name, json!({"metadata": {"finalizers": finalizers}}));
+                ("release", Reply::Object(self.live(&name).cloned()))
+            }
+            (Verb::Delete { .. }, Some(_)) => {
+                self.edit(&name, json!({"metadata": {"deletionTimestamp": self.now}}));
+                ("delete", Reply::Deleted)
+            }
+        };
+        self.wrote(format!("{verb} {name}"))?;
+        Ok(reply)
+    }
+}
+
+/// Gives an object to another Application.
+pub fn moved() -> Value {
+    json!({"metadata": {"annotations": {annotation::TRACKING_ID: "other:/ConfigMap:web/a"}}})
+}
+
+fn assess(live: &Value) -> Option<HealthStatus> {
+    let health = HealthStatus::parse(live.str_at(&["status", "health"]));
+    matches!(live.kind(), "Job" | "Deployment").then(|| health.unwrap_or(HealthStatus::Progressing))
+}
+
+struct Facts {
+    project: Project,
+    cluster: ClusterSecret,
+    tracking: Tracking,
+    kinds: HashMap<Gvk, Served>,
+}
+
+impl Facts {
+    fn surroundings(&self) -> Surroundings<'_> {
+        Surroundings {
+            project: &self.project,
+            cluster: &self.cluster,
+            claim: Claim {
+                tracking: &self.tracking,
+                instance: "shop",
+            },
+            kinds: self.kinds.clone(),
+            health: &|live| Ok(assess(live).map(|status| Health::new(status, ""))),
+        }
+    }
+}
