@@ -26,10 +26,22 @@ impl Destination {
         }
     }
 
-    /// The name of the Lease that holds this destination's record. Fixed for ever.
-    pub fn record_name(&self) -> String {
-        let [a, b, c] = digest(&[&self.to_string()]);
-        format!("tiphys-destination-{a:08x}{b:08x}{c:08x}")
+    /// The first eight bytes of BLAKE2s-256 of the printed form. Fixed for ever.
+    pub fn key(&self) -> RecordKey {
+        RecordKey(match self {
+            Self::Server(url) => digest(&["server:", url]),
+            Self::Name(name) => digest(&["name:", name]),
+        })
+    }
+}
+
+/// A destination in a form that fits an object's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RecordKey(pub u64);
+
+impl fmt::Display for RecordKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
     }
 }
 
@@ -83,16 +95,15 @@ impl AppHash {
     /// The first four bytes of BLAKE2s-256 of `namespace/name`. Fixed for ever: replicas of two
     /// releases must agree on it during a rollout.
     pub fn of(namespace: &str, name: &str) -> Self {
-        Self(digest(&[namespace, "/", name])[0])
+        Self((digest(&[namespace, "/", name]) >> 32) as u32)
     }
 }
 
-fn digest(parts: &[&str]) -> [u32; 3] {
+fn digest(parts: &[&str]) -> u64 {
     let mut hasher = Blake2s256::new();
     parts.iter().for_each(|part| hasher.update(part));
     let bytes: [u8; 32] = hasher.finalize().into();
-    let (words, _) = bytes.as_chunks();
-    std::array::from_fn(|index| u32::from_be_bytes(words[index]))
+    u64::from_be_bytes(bytes.as_chunks().0[0])
 }
 
 /// The Applications of one destination whose hash is in `first..=last`.
@@ -121,6 +132,20 @@ impl Slice {
         self.first <= other.first && other.last <= self.last
     }
 
+    /// The hashes in both slices.
+    pub fn intersect(self, other: Self) -> Option<Self> {
+        self.overlaps(other)
+            .then(|| Self::new(self.first.max(other.first), self.last.min(other.last)))
+    }
+
+    /// What is left of this slice below and above `other`, which must overlap it.
+    pub(crate) fn around(self, other: Self) -> [Option<Self>; 2] {
+        [
+            (self.first < other.first).then(|| Self::new(self.first, other.first - 1)),
+            (other.last < self.last).then(|| Self::new(other.last + 1, self.last)),
+        ]
+    }
+
     /// The part of a sorted list of hashes that falls in this slice.
     pub fn select(self, sorted: &[AppHash]) -> &[AppHash] {
         let rest = &sorted[sorted.partition_point(|hash| hash.0 < self.first)..];
@@ -138,13 +163,6 @@ impl fmt::Display for Slice {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct ReplicaId(pub u64);
-
-impl ReplicaId {
-    /// The name of this replica's Lease.
-    pub fn lease_name(self) -> String {
-        format!("tiphys-replica-{self}")
-    }
-}
 
 impl fmt::Display for ReplicaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -185,11 +203,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hashes_and_record_names_never_change() {
+    fn hashes_and_keys_never_change() {
         assert_eq!(AppHash::of("argocd", "guestbook"), AppHash(0x7720_ccb2));
         assert_eq!(
-            Destination::of("https://kubernetes.default.svc", "").record_name(),
-            "tiphys-destination-c76657e2afa366ffbb4cb3ba"
+            Destination::of("https://kubernetes.default.svc", "")
+                .key()
+                .to_string(),
+            "c76657e2afa366ff"
         );
     }
 

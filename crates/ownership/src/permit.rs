@@ -1,5 +1,6 @@
 //! The proof, asked for by every write, that this replica owns an Application right now.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,11 +34,16 @@ pub enum NotOwner {
 pub struct Permit(pub(crate) Arc<Ticket>);
 
 impl Permit {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        let standing = Mutex::new(Standing::Held);
+        Self(Arc::new(Ticket { standing, shared }))
+    }
+
     /// Call this as each request is sent.
     pub fn check(&self, now: Instant) -> Result<(), NotOwner> {
         match *self.0.standing.lock() {
             Standing::Revoked { .. } => Err(NotOwner::Revoked),
-            _ if now >= *self.0.lease_expires.lock() => Err(NotOwner::LeaseExpired),
+            _ if now >= *self.0.shared.lease_expires.lock() => Err(NotOwner::LeaseExpired),
             Standing::Held | Standing::Draining => Ok(()),
         }
     }
@@ -47,7 +53,7 @@ impl Permit {
     pub fn expires(&self) -> Instant {
         match *self.0.standing.lock() {
             Standing::Revoked { expires } => expires,
-            Standing::Held | Standing::Draining => *self.0.lease_expires.lock(),
+            Standing::Held | Standing::Draining => *self.0.shared.lease_expires.lock(),
         }
     }
 
@@ -107,7 +113,48 @@ impl ClusterPermit {
 #[derive(Debug)]
 pub(crate) struct Ticket {
     pub standing: Mutex<Standing>,
-    pub lease_expires: Arc<Mutex<Instant>>,
+    pub shared: Arc<Shared>,
+}
+
+impl Ticket {
+    pub fn revoke(&self) {
+        let mut standing = self.standing.lock();
+        if !matches!(*standing, Standing::Revoked { .. }) {
+            let expires = *self.shared.lease_expires.lock();
+            *standing = Standing::Revoked { expires };
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if !matches!(self.standing.get_mut(), Standing::Held) {
+            (self.shared.work_ended)();
+        }
+    }
+}
+
+/// What all the Permits of one process share.
+pub(crate) struct Shared {
+    pub lease_expires: Mutex<Instant>,
+    work_ended: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Shared {
+    pub fn new(lease_expires: Instant, work_ended: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            lease_expires: Mutex::new(lease_expires),
+            work_ended: Box::new(work_ended),
+        }
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shared")
+            .field("lease_expires", &self.lease_expires)
+            .finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use crate::Permit;
-use crate::permit::{Standing, Ticket};
+use crate::permit::{Shared, Standing};
 
 /// A Permit that lasts a day.
 pub fn permit() -> Permit {
@@ -15,15 +13,12 @@ pub fn permit() -> Permit {
 
 /// A Permit whose lease lapses at `expires`.
 pub fn permit_until(expires: Instant) -> Permit {
-    Permit(Arc::new(Ticket {
-        standing: Mutex::new(Standing::Held),
-        lease_expires: Arc::new(Mutex::new(expires)),
-    }))
+    Permit::new(Arc::new(Shared::new(expires, || ())))
 }
 
 /// Does to `permit` what a renewal does.
 pub fn renew(permit: &Permit, expires: Instant) {
-    *permit.0.lease_expires.lock() = expires;
+    *permit.0.shared.lease_expires.lock() = expires;
 }
 
 /// Does to `permit` what the start of a handoff does.
@@ -33,6 +28,5 @@ pub fn drain(permit: &Permit) {
 
 /// Does to `permit` what the end of a handoff does.
 pub fn revoke(permit: &Permit) {
-    let expires = permit.expires();
-    *permit.0.standing.lock() = Standing::Revoked { expires };
+    permit.0.revoke();
 }

@@ -1,0 +1,156 @@
+//! This replica's own Lease: joining, renewing, lapsing, and starting over after an eviction.
+
+use std::sync::Arc;
+
+use super::requests::{Outbox, Turn};
+use crate::time::{Alarm, Millis, Timing};
+use crate::{
+    Change, Content, Member, Name, Note, Notice, Outcome, ReplicaId, State, Stored, Time, Uid,
+};
+
+/// A clock that runs only while this replica's renewals succeed. Others are judged by it, so that
+/// a hub outage, or a pause of this process, evicts nobody.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Uptime {
+    counted: Millis,
+    last_success: Time,
+    /// How long after a success the clock runs on: until the next one is overdue.
+    grace: Millis,
+}
+
+impl Uptime {
+    pub fn at(self, now: Time) -> Millis {
+        self.counted + (now - self.last_success).min(self.grace)
+    }
+
+    /// When the clock will show `reading`, or `NEVER` if that takes another renewal.
+    pub fn when(self, reading: Millis) -> Time {
+        match reading.saturating_sub(self.counted) {
+            ahead if ahead <= self.grace => self.last_success + ahead,
+            _ => Time::NEVER,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Membership {
+    Joining,
+    Joined(Uid),
+    /// This id is finished. The next is taken once its Permits have ended.
+    Expelled,
+    Left,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct OwnLease {
+    pub id: ReplicaId,
+    pub membership: Membership,
+    /// Counted from when the last successful renewal was sent, because a slow reply must not
+    /// extend the claim.
+    pub expires: Time,
+    pub uptime: Uptime,
+    /// The number of the last renewal sent, and of the last one that succeeded.
+    pub beat: u64,
+    pub confirmed_beat: u64,
+    pub notes: Arc<[Note]>,
+    /// The first renewal to carry the notes that somebody is waiting for.
+    pub urgent_beat: u64,
+    sent_at: Time,
+    turn: Turn,
+}
+
+impl OwnLease {
+    pub fn new(id: ReplicaId, timing: Timing) -> Self {
+        Self {
+            id,
+            membership: Membership::Joining,
+            expires: Time(0),
+            uptime: Uptime {
+                counted: 0,
+                last_success: Time::NEVER,
+                grace: timing.renew + timing.renew / 2,
+            },
+            beat: 0,
+            confirmed_beat: 0,
+            notes: Arc::default(),
+            urgent_beat: 0,
+            sent_at: Time(0),
+            turn: Turn::Free,
+        }
+    }
+
+    pub fn is_joined(&self) -> bool {
+        matches!(self.membership, Membership::Joined(_))
+    }
+
+    pub fn is_valid(&self, now: Time) -> bool {
+        self.is_joined() && now < self.expires
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.turn.is_in_flight()
+    }
+
+    /// An id is never used twice, not even for a second attempt to create its Lease: the first
+    /// could land after the second had been deleted, and bring a dead id back.
+    pub fn take_next_id(&mut self) {
+        self.id = ReplicaId(fastrand::Rng::with_seed(self.id.0).u64(..));
+        self.membership = Membership::Joining;
+    }
+
+    /// Whether a write is due. `differs` says that the hub's copy tells an outdated story.
+    pub fn is_due(
+        &self,
+        own: Option<&Stored>,
+        differs: bool,
+        renew: Millis,
+        alarm: &mut Alarm,
+    ) -> bool {
+        let is_urgent =
+            differs || self.urgent_beat > self.confirmed_beat || self.turn != Turn::Free;
+        self.turn.is_ready(own.map(|stored| stored.version), alarm)
+            && (is_urgent || alarm.reached(self.sent_at + renew))
+    }
+
+    pub fn send(
+        &mut self,
+        now: Time,
+        own: Option<&Stored>,
+        mut member: Member,
+        outbox: &mut Outbox,
+    ) {
+        self.beat += 1;
+        self.sent_at = now;
+        member.beat = self.beat;
+        let content = Content::Member(Arc::new(member));
+        let change = match own {
+            Some(stored) => Change::Update(stored.version, content),
+            None => Change::Create(content),
+        };
+        self.turn.send(Name::Replica(self.id), change, outbox);
+    }
+
+    pub fn finish(&mut self, now: Time, outcome: &Outcome, timing: Timing, outbox: &mut Outbox) {
+        self.turn.finish(now, outcome);
+        match (self.membership, outcome) {
+            (Membership::Expelled | Membership::Left, _) => {}
+            (_, Outcome::Written(stored))
+                if stored.member().is_some_and(|it| it.state == State::Left) =>
+            {
+                self.membership = Membership::Left;
+            }
+            (membership, Outcome::Written(stored)) => {
+                if membership == Membership::Joining {
+                    outbox.notice(Notice::Joined(self.id));
+                }
+                self.membership = Membership::Joined(stored.version.uid);
+                self.expires = self.sent_at + timing.lease;
+                self.confirmed_beat = self.beat;
+                self.uptime.counted = self.uptime.at(now);
+                self.uptime.last_success = now;
+            }
+            (Membership::Joining, _) => self.take_next_id(),
+            (Membership::Joined(_), _) => {}
+        }
+    }
+}

@@ -1,0 +1,373 @@
+//! The passes that turn a replica's state into requests. Each runs when something it depends on
+//! has changed or its alarm is due, and works everything out afresh.
+
+use super::claim::{Claim, Effects};
+use super::holds::Issuer;
+use super::lease::Membership;
+use super::peers::Inspection;
+use super::planner::Planner;
+use super::scene::Scene;
+use super::{Output, Replica};
+use crate::placement::{Peer, ShardChoice};
+use crate::time::{
+    Alarm, LEAVE_DRAIN, LEAVE_GIVE_UP, Millis, PLAN, VACANCY, VACANCY_PER_DESTINATION,
+    WATCH_SILENCE,
+};
+use crate::{MAX_NOTES, Member, Name, Notice, ReplicaId, State, Time};
+
+/// How many records one replica writes at once.
+const WRITES_IN_FLIGHT: usize = 32;
+/// Plans are this far apart, and a millisecond more for every ten destinations.
+const PLAN_SPACING: Millis = 50;
+
+/// When each pass is next to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Due {
+    pub peers: Time,
+    pub plan: Time,
+    pub claims: Time,
+    pub lease: Time,
+}
+
+impl Due {
+    pub const NOW: Time = Time(0);
+    pub const ALL: Self = Self::all(Self::NOW);
+
+    const fn all(time: Time) -> Self {
+        Self {
+            peers: time,
+            plan: time,
+            claims: time,
+            lease: time,
+        }
+    }
+
+    pub fn everything_about_records(&mut self) {
+        (self.plan, self.claims) = (Self::NOW, Self::NOW);
+    }
+
+    pub fn earliest(self) -> Time {
+        self.peers.min(self.plan).min(self.claims).min(self.lease)
+    }
+}
+
+impl Replica {
+    pub(super) fn run_due_passes(&mut self, now: Time, issuer: &mut impl Issuer) {
+        if self.due.lease <= now {
+            self.check_membership();
+        }
+        if self.lease.is_joined() && self.issued_until < self.lease.expires {
+            self.issued_until = self.lease.expires;
+            issuer.renew(self.issued_until);
+        }
+        if self.due.peers <= now {
+            self.due.peers = self.inspect_peers(now);
+        }
+        if self.due.plan <= now {
+            self.due.plan = self.plan(now);
+        }
+        if self.due.claims <= now {
+            self.due.claims = self.review_claims(now, issuer);
+        }
+        if self.due.lease <= now {
+            self.due.lease = self.tend_lease(now);
+        }
+        if self.outbox.list_due() <= now {
+            self.peers.list_sent();
+            self.outbox.send_list(self.newest);
+        }
+    }
+
+    pub(super) fn scene(&self, now: Time) -> Scene<'_> {
+        Scene {
+            now,
+            id: self.lease.id,
+            host: &self.settings.host,
+            view: &self.view,
+            roster: &self.roster,
+            peers: &self.peers,
+            is_joined: self.lease.is_joined(),
+            lease_valid: self.lease.is_valid(now),
+            next_beat: self.lease.beat + 1,
+            confirmed_beat: self.lease.confirmed_beat,
+            writes_end: self.issued_until + self.timing.evict.saturating_sub(self.timing.lease),
+            leaving_since: self.leaving_since,
+            is_stalled: self.progress.is_stalled(),
+            patience: VACANCY,
+        }
+    }
+
+    fn check_membership(&mut self) {
+        let Membership::Joined(uid) = self.lease.membership else {
+            return;
+        };
+        let own = self.view.get(Name::Replica(self.lease.id));
+        match own
+            .filter(|it| it.version.uid == uid)
+            .and_then(|it| it.member())
+        {
+            Some(member) if member.state == State::Left => self.lease.membership = Membership::Left,
+            Some(member) if member.state != State::Evicted => self.drained = member.drained,
+            _ => {
+                self.outbox.notice(Notice::Expelled);
+                self.expel();
+            }
+        }
+    }
+
+    pub(super) fn expel(&mut self) {
+        if !self.has_left() {
+            self.lease.membership = Membership::Expelled;
+            self.claims.values_mut().for_each(Claim::renounce);
+            self.due = Due::ALL;
+        }
+    }
+
+    fn inspect_peers(&mut self, now: Time) -> Time {
+        if !self.lease.is_valid(now) {
+            return Time::NEVER;
+        }
+        let uptime = self.lease.uptime;
+        if self.progress.check(uptime.at(now)) {
+            self.due = Due::ALL;
+            if self.progress.is_stalled() {
+                self.outbox.notice(Notice::Stalled);
+            }
+        }
+        // The watch carries this replica's own renewals, so it is never quiet for long.
+        if uptime.at(now) >= self.watch_heard + WATCH_SILENCE.max(2 * self.timing.renew) {
+            self.watch_heard = uptime.at(now);
+            self.outbox.queue.push_back(Output::Rewatch);
+        }
+        let inspection = Inspection {
+            view: &self.view,
+            uptime,
+            evict_after: self.timing.evict,
+            is_planner: self.roster.planner() == Some(self.lease.id),
+        };
+        let mut alarm = Alarm::new(now);
+        if self
+            .peers
+            .inspect(&inspection, &mut alarm, &mut self.outbox)
+        {
+            self.due.everything_about_records();
+        }
+        alarm.next
+    }
+
+    fn plan(&mut self, now: Time) -> Time {
+        let scene = self.scene(now);
+        if !scene.is_planner() {
+            self.planner = Planner::default();
+            return Time::NEVER;
+        }
+        // A plan made before the last one is in the records would place the same load twice.
+        let is_busy = self.claims.values().any(Claim::has_orders);
+        let Some(workload) = self
+            .workload
+            .clone()
+            .filter(|_| scene.lease_valid && !is_busy)
+        else {
+            return Time::NEVER;
+        };
+        let earliest = self.planned_at + PLAN_SPACING + self.claims.len() as Millis / 10;
+        if now < earliest {
+            return earliest;
+        }
+        let mut planner = std::mem::take(&mut self.planner);
+        let (orders, warnings) = planner.plan(
+            &self.scene(now),
+            &workload,
+            self.settings.method,
+            self.shard_count(),
+        );
+        (self.planner, self.planned_at) = (planner, now);
+        for order in orders {
+            if let Some(claim) = self.claims.get_mut(&order.key) {
+                claim.orders.push((order.slice, order.successor));
+                self.due.claims = Due::NOW;
+            }
+        }
+        warnings
+            .into_iter()
+            .for_each(|it| self.outbox.notice(Notice::Placement(it)));
+        now + PLAN
+    }
+
+    fn review_claims(&mut self, now: Time, issuer: &mut impl Issuer) -> Time {
+        self.note_lapse(now);
+        let (mut claims, mut outbox) = (
+            std::mem::take(&mut self.claims),
+            std::mem::take(&mut self.outbox),
+        );
+        let (mut writing, mut vacant) = (0, 0);
+        for claim in claims.values() {
+            writing += usize::from(claim.is_writing());
+            vacant += Millis::from(claim.vacant_since.is_some());
+        }
+        let scene = Scene {
+            patience: VACANCY + vacant * VACANCY_PER_DESTINATION,
+            ..self.scene(now)
+        };
+        let mut effects = Effects {
+            alarm: Alarm::new(now),
+            outbox: &mut outbox,
+            issuer,
+            write_budget: WRITES_IN_FLIGHT.saturating_sub(writing),
+            note_budget: MAX_NOTES - self.lease.notes.len(),
+            replan: false,
+        };
+        let (mut notes_changed, mut is_urgent) = (false, false);
+        claims.retain(|&key, claim| {
+            let before = claim.note;
+            claim.review(key, &scene, &mut effects);
+            if claim.note != before {
+                notes_changed = true;
+                // A note that goes, or stops being ready, can wait for the next renewal.
+                is_urgent |= claim
+                    .note
+                    .is_some_and(|(note, beat)| note.ready || beat == scene.next_beat);
+            }
+            claim.wanted
+                || claim.note.is_some()
+                || claim.is_writing()
+                || scene.view.record(key).is_some()
+        });
+        let Effects {
+            mut alarm, replan, ..
+        } = effects;
+        if scene.lease_valid {
+            alarm.set(self.lease.expires);
+        }
+        if let Some(since) = self.leaving_since {
+            alarm.reached(since + LEAVE_DRAIN);
+        }
+
+        (self.claims, self.outbox, self.holdings_changed) = (claims, outbox, true);
+        if notes_changed {
+            self.lease.notes = self
+                .claims
+                .values()
+                .filter_map(|it| Some(it.note?.0))
+                .collect();
+        }
+        if is_urgent && self.lease.notes.len() == MAX_NOTES {
+            self.outbox.notice(Notice::Full);
+        }
+        if is_urgent {
+            self.lease.urgent_beat = self.lease.beat + 1;
+        }
+        if is_urgent || self.leaving_since.is_some() || !self.lease.is_joined() {
+            self.due.lease = Due::NOW;
+        }
+        if replan {
+            self.due.plan = Due::NOW;
+        }
+        alarm.next
+    }
+
+    fn note_lapse(&mut self, now: Time) {
+        let has_lapsed = self.lease.is_joined() && !self.lease.is_valid(now);
+        match (
+            std::mem::replace(&mut self.has_lapsed, has_lapsed),
+            has_lapsed,
+        ) {
+            (false, true) => self.outbox.notice(Notice::Lapsed),
+            (true, false) if self.lease.is_joined() => self.outbox.notice(Notice::Resumed),
+            _ => {}
+        }
+    }
+
+    fn holds_nothing(&self) -> bool {
+        self.claims.values().all(|claim| claim.holds.is_empty())
+    }
+
+    fn tend_lease(&mut self, now: Time) -> Time {
+        let mut alarm = Alarm::new(now);
+        if let Some(since) = self.leaving_since {
+            let has_no_lease = !self.lease.is_joined() && !self.lease.is_in_flight();
+            let is_done =
+                has_no_lease && self.holds_nothing() || alarm.reached(since + LEAVE_GIVE_UP);
+            if is_done && !self.has_left() {
+                self.lease.membership = Membership::Left;
+                self.due.claims = Due::NOW;
+            }
+        }
+        if self.lease.membership == Membership::Expelled
+            && !self.lease.is_in_flight()
+            && self.holds_nothing()
+        {
+            match self.view.get(Name::Replica(self.lease.id)) {
+                Some(_) => self.peers.saw(self.lease.id, self.lease.uptime.at(now)),
+                None => self.peers.lost(self.lease.id, true),
+            }
+            self.lease.take_next_id();
+        }
+        let own = match self.lease.membership {
+            Membership::Joining if self.has_listed => None,
+            Membership::Joined(_) => self.view.get(Name::Replica(self.lease.id)),
+            Membership::Joining | Membership::Expelled | Membership::Left => return alarm.next,
+        };
+        let (state, shard) = (self.state(), self.next_shard());
+        let published = own.and_then(|stored| stored.member());
+        let differs = published.is_none_or(|it| {
+            (it.state, it.shard, &it.standby) != (state, Some(shard), &self.standby)
+        });
+        if self
+            .lease
+            .is_due(own, differs, self.timing.renew, &mut alarm)
+        {
+            self.shard = Some(shard);
+            let member = Member {
+                host: self.settings.host.clone(),
+                beat: 0,
+                renewed: now,
+                state,
+                drained: self.drained,
+                shard: self.shard,
+                standby: self.standby.clone(),
+                notes: self.lease.notes.clone(),
+                loads: self.loads.clone(),
+            };
+            self.lease.send(now, own, member, &mut self.outbox);
+        }
+        alarm.next
+    }
+
+    fn state(&self) -> State {
+        match self.leaving_since {
+            Some(_) if self.holds_nothing() => State::Left,
+            Some(_) => State::Leaving,
+            None if self.workload.is_none() => State::Starting,
+            None if self.progress.is_stalled() => State::Stalled,
+            None => State::Active,
+        }
+    }
+
+    /// The other replicas that are staying.
+    fn colleagues(&self) -> impl Iterator<Item = (ReplicaId, &Member)> {
+        self.view.members().filter(|(id, member)| {
+            *id != self.lease.id && member.state != State::Leaving && !member.state.is_final()
+        })
+    }
+
+    fn shard_count(&self) -> u32 {
+        let alive = || self.colleagues().count() as u32 + 1;
+        self.settings.shard_count.unwrap_or_else(alive)
+    }
+
+    fn next_shard(&self) -> u32 {
+        if let ShardChoice::Fixed(shard) = self.settings.shard {
+            return shard;
+        }
+        let seniority = self.view.seniority(self.lease.id);
+        let peers = self.colleagues().filter_map(|(id, member)| {
+            let is_older = self.view.seniority(id) < seniority;
+            Some(Peer {
+                shard: member.shard?,
+                is_older,
+            })
+        });
+        (self.settings.shard).next(self.shard, &peers.collect::<Vec<_>>(), self.shard_count())
+    }
+}

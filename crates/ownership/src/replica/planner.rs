@@ -1,0 +1,219 @@
+//! The planner's job: asks placement where slices belong, and turns the answer into successors.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::scene::Scene;
+use crate::member::Fitness;
+use crate::placement::{self, Assignment, Availability, Input, Method, Placer, Reason, Warning};
+use crate::quarantine::{ISOLATION_STRIKES, QUARANTINE_STRIKES};
+use crate::time::Millis;
+use crate::{Cause, Destination, Entry, RecordKey, ReplicaId, Slice, Successor, Time, Workload};
+
+/// A warning must hold this long, because a pin looks wrong until its replica has started.
+const WARNING_DELAY: Millis = 4_000;
+
+/// What one replica remembers while it is the planner.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Planner {
+    placer: Placer,
+    /// When each is to be given, or `NEVER` once it has been.
+    warnings: BTreeMap<Warning, Time>,
+}
+
+/// A successor to write, or with `None` to remove.
+pub(super) struct Order {
+    pub key: RecordKey,
+    pub slice: Slice,
+    pub successor: Option<Successor>,
+}
+
+impl Planner {
+    /// Returns the orders, and the warnings to give now.
+    pub fn plan(
+        &mut self,
+        scene: &Scene<'_>,
+        workload: &Workload,
+        method: Method,
+        shard_count: u32,
+    ) -> (Vec<Order>, Vec<Warning>) {
+        let ward = Ward::find(scene, workload);
+        let isolated = ward
+            .as_ref()
+            .filter(|ward| ward.is_isolated)
+            .map(|ward| ward.replica);
+        let entries = |destination: &Destination| {
+            let record = workload
+                .keys
+                .get(destination)
+                .and_then(|&key| scene.view.record(key));
+            record.map_or(&[][..], |record| &record.slices)
+        };
+        let input = Input {
+            method,
+            shard_count,
+            replicas: &replicas(scene, isolated),
+            clusters: &workload.clusters,
+            loads: &loads(scene),
+        };
+        let plan = self
+            .placer
+            .plan(Duration::from_millis(scene.now.0), &input, |destination| {
+                entries(destination).iter().map(|entry| Assignment {
+                    slice: entry.slice,
+                    owner: entry.owner_id(),
+                    // Shown as on its way to the ward, placement counts it there and leaves it be.
+                    successor: match &ward {
+                        Some(ward) if will_be_quarantined(entry, scene) => Some(ward.replica),
+                        _ => entry.successor_id(),
+                    },
+                })
+            });
+
+        let mut orders = ward.map(|ward| ward.orders).unwrap_or_default();
+        for step in plan.moves {
+            let entry = entries(&step.destination)
+                .iter()
+                .find(|it| it.slice.covers(step.slice));
+            let Some(&key) = workload.keys.get(&step.destination) else {
+                continue;
+            };
+            if entry.is_some_and(|entry| will_be_quarantined(entry, scene)) {
+                continue;
+            }
+            let cause = match step.reason {
+                Reason::Drained if step.from == isolated => Cause::Isolation,
+                reason => Cause::Planned(reason),
+            };
+            let successor =
+                (step.from != Some(step.to)).then_some(Successor { id: step.to, cause });
+            orders.push(Order {
+                key,
+                slice: step.slice,
+                successor,
+            });
+        }
+        (orders, self.due_warnings(scene.now, plan.warnings))
+    }
+
+    fn due_warnings(&mut self, now: Time, current: Vec<Warning>) -> Vec<Warning> {
+        let known = std::mem::take(&mut self.warnings);
+        let mut due = Vec::new();
+        for warning in current {
+            let mut at = known.get(&warning).copied().unwrap_or(now + WARNING_DELAY);
+            if at <= now {
+                due.push(warning.clone());
+                at = Time::NEVER;
+            }
+            self.warnings.insert(warning, at);
+        }
+        due
+    }
+}
+
+fn replicas(scene: &Scene<'_>, isolated: Option<ReplicaId>) -> Vec<placement::Replica> {
+    let living = scene
+        .view
+        .replicas()
+        .filter(|&(id, _)| scene.peers.fate(id, scene.view).is_none());
+    // A replica whose Lease has gone still owns its slices for a while.
+    let ids = living.map(|(id, _)| id).chain(scene.peers.unaccounted());
+    let mut replicas: Vec<_> = ids
+        .map(|id| {
+            let member = scene.view.member(id);
+            let availability = match member.and_then(|member| member.fitness()) {
+                _ if isolated == Some(id) => Availability::Drained,
+                fitness if fitness.is_some() && fitness == scene.roster.fitness => {
+                    Availability::Available
+                }
+                Some(Fitness::Drained) => Availability::Drained,
+                _ => Availability::Leaving,
+            };
+            placement::Replica {
+                id,
+                shard: member.and_then(|member| member.shard),
+                availability,
+            }
+        })
+        .collect();
+    replicas.sort_by_key(|replica| scene.view.seniority(replica.id));
+    replicas
+}
+
+fn loads(scene: &Scene<'_>) -> Vec<(Destination, placement::Load)> {
+    let reports = scene
+        .view
+        .members()
+        .flat_map(|(_, member)| member.loads.iter());
+    reports
+        .filter_map(|&(key, load)| Some((scene.view.record(key)?.destination.clone(), load)))
+        .collect()
+}
+
+fn strikes_once_taken(entry: &Entry, scene: &Scene<'_>) -> u8 {
+    let is_orphan = scene.fate_of_owner(entry) == Some(Cause::Evicted);
+    entry.strikes.saturating_add(is_orphan.into())
+}
+
+fn will_be_quarantined(entry: &Entry, scene: &Scene<'_>) -> bool {
+    strikes_once_taken(entry, scene) >= QUARANTINE_STRIKES
+}
+
+/// The one replica on which quarantined slices are retried.
+struct Ward {
+    replica: ReplicaId,
+    /// Whether everything else is kept off it.
+    is_isolated: bool,
+    orders: Vec<Order>,
+}
+
+impl Ward {
+    /// The choice goes by host name, which a crashed pod keeps, so that the same pod takes every
+    /// blow. One that an exclusive pin reserves comes last.
+    fn find(scene: &Scene<'_>, workload: &Workload) -> Option<Self> {
+        let mut patients = (scene.view.records())
+            .flat_map(|(key, record)| record.slices.iter().map(move |entry| (key, record, entry)))
+            .filter(|(_, record, entry)| {
+                will_be_quarantined(entry, scene) && workload.keys.contains_key(&record.destination)
+            })
+            .peekable();
+        patients.peek()?;
+        let registrations = workload
+            .clusters
+            .iter()
+            .filter_map(|it| it.registration.as_ref());
+        let reserved: Vec<_> = registrations
+            .filter(|it| it.exclusive)
+            .filter_map(|it| it.pin)
+            .collect();
+        let replica = *scene.roster.eligible.iter().max_by_key(|&&id| {
+            let member = scene.view.member(id)?;
+            let is_reserved = member
+                .shard
+                .is_some_and(|shard| reserved.contains(&shard.into()));
+            Some((!is_reserved, &member.host))
+        })?;
+        let mut ward = Self {
+            replica,
+            is_isolated: false,
+            orders: Vec::new(),
+        };
+        for (key, _, entry) in patients {
+            ward.is_isolated |= scene.roster.eligible.len() > 1
+                && strikes_once_taken(entry, scene) >= ISOLATION_STRIKES;
+            let wanted = Some(replica).filter(|&id| entry.owner_id() != Some(id));
+            if entry.successor_id() != wanted {
+                let successor = wanted.map(|id| Successor {
+                    id,
+                    cause: Cause::Quarantined,
+                });
+                ward.orders.push(Order {
+                    key,
+                    slice: entry.slice,
+                    successor,
+                });
+            }
+        }
+        Some(ward)
+    }
+}

@@ -1,0 +1,96 @@
+//! The rules on who gives up and who takes a slice, as questions to the state of the fleet.
+
+use super::peers::{Peers, Roster};
+use crate::member::Fitness;
+use crate::placement::Reason;
+use crate::time::{DRAIN, LEAVE_DRAIN, LEAVE_REVOKE, Millis};
+use crate::view::View;
+use crate::{Cause, Entry, Incarnation, RecordKey, ReplicaId, Time};
+
+/// Everything outside a destination that decides what this replica does about it.
+pub(super) struct Scene<'a> {
+    pub now: Time,
+    pub id: ReplicaId,
+    pub host: &'a str,
+    pub view: &'a View,
+    pub roster: &'a Roster,
+    pub peers: &'a Peers,
+    pub is_joined: bool,
+    pub lease_valid: bool,
+    pub next_beat: u64,
+    pub confirmed_beat: u64,
+    /// When a request sent under a Permit revoked now is certain to have been aborted.
+    pub writes_end: Time,
+    pub leaving_since: Option<Time>,
+    pub is_stalled: bool,
+    /// How long a vacancy is left to the planner.
+    pub patience: Millis,
+}
+
+impl Scene<'_> {
+    pub fn is_eligible(&self) -> bool {
+        self.leaving_since.is_none() && self.roster.eligible.contains(&self.id)
+    }
+
+    pub fn is_planner(&self) -> bool {
+        self.leaving_since.is_none() && self.roster.planner() == Some(self.id)
+    }
+
+    pub fn has_heirs(&self) -> bool {
+        self.roster.eligible.iter().any(|&id| id != self.id)
+    }
+
+    /// Whether this replica is stalled while another is not.
+    pub fn must_yield(&self) -> bool {
+        self.is_stalled && self.has_heirs() && self.roster.fitness < Some(Fitness::Stalled)
+    }
+
+    /// Why the owner's slices are free, if it has been evicted.
+    pub fn fate_of_owner(&self, entry: &Entry) -> Option<Cause> {
+        let other = entry.owner_id().filter(|&id| id != self.id)?;
+        self.peers.fate(other, self.view)
+    }
+
+    pub fn is_vacant(&self, entry: &Entry) -> bool {
+        entry.owner.is_none() || self.fate_of_owner(entry).is_some()
+    }
+
+    /// Whether this replica is the one that steps in first when the planner does not. The choice
+    /// is by hash, so that a planner's failure does not put everything on one replica.
+    pub fn is_deputy(&self, key: RecordKey) -> bool {
+        let deputies = self.roster.eligible.get(1..).unwrap_or_default();
+        let index = key.0.checked_rem(deputies.len() as u64);
+        index.is_none_or(|index| deputies[index as usize] == self.id)
+    }
+
+    /// Why this replica should give up a slice that it owns, if it should.
+    pub fn cause_to_release(
+        &self,
+        key: RecordKey,
+        record: Incarnation,
+        entry: &Entry,
+    ) -> Option<Cause> {
+        if self.must_yield() {
+            return Some(Cause::Stalled);
+        }
+        let ready = entry.successor.filter(|successor| {
+            let note = self.view.member(successor.id).and_then(|it| it.note(key));
+            successor.id != self.id
+                && self.roster.eligible.contains(&successor.id)
+                && note.is_some_and(|note| note.ready && note.incarnation == record)
+        });
+        let cannot_wait = |since: &Time| !self.has_heirs() || self.now >= *since + LEAVE_DRAIN;
+        let leaving = self.leaving_since.filter(cannot_wait);
+        (ready.map(|successor| successor.cause))
+            .or(leaving.map(|_| Cause::Planned(Reason::Leaving)))
+    }
+
+    /// When the Permits of a hold that began to drain at `since` are revoked.
+    pub fn drain_deadline(&self, since: Time) -> Time {
+        match self.leaving_since {
+            _ if self.is_stalled => since,
+            Some(leaving) => (since + DRAIN).min(leaving + LEAVE_REVOKE),
+            None => since + DRAIN,
+        }
+    }
+}
