@@ -1,0 +1,229 @@
+//! The loop that runs the protocol. It has a thread to itself, so busy work delays no renewal.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use futures::stream::{BoxStream, FuturesUnordered};
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tiphys_cluster::Error;
+use tiphys_ownership::placement::Load;
+use tiphys_ownership::{
+    Destination, Gate, Holdings, Name, Outcome, Output, RecordKey, Replica, Slice, Snapshot, Time,
+    Workload,
+};
+use tokio::sync::{Notify, watch};
+
+use crate::FleetView;
+use crate::announce::Announcer;
+use crate::leases::{Leases, Watched};
+
+/// How many answers and events are taken in before the protocol runs.
+const BATCH: usize = 256;
+const LONGEST_SLEEP: u64 = 60_000;
+/// The view is for people, and building it takes time in a large fleet.
+const VIEW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What the rest of the process has to tell the protocol. Later news replaces earlier, so it
+/// cannot grow.
+#[derive(Default)]
+pub(crate) struct News {
+    pub workload: Option<Arc<Workload>>,
+    pub standby: Option<Option<Arc<str>>>,
+    pub shard_count: Option<Option<u32>>,
+    pub loads: Option<Vec<(RecordKey, Load)>>,
+    pub warm: BTreeMap<Destination, Vec<Slice>>,
+    pub progress: bool,
+    pub work_ended: bool,
+    pub leave: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    news: Mutex<News>,
+    bell: Notify,
+}
+
+impl Inbox {
+    pub fn post(&self, edit: impl FnOnce(&mut News)) {
+        edit(&mut self.news.lock());
+        self.bell.notify_one();
+    }
+}
+
+enum Answer {
+    Write(Name, Result<Outcome, Error>),
+    List(Result<Snapshot, Error>),
+}
+
+pub(crate) struct Driver {
+    pub replica: Replica,
+    pub gate: Arc<Gate>,
+    pub inbox: Arc<Inbox>,
+    /// For this replica's own Lease alone, so that no other request stands in a renewal's way.
+    pub heartbeat: Leases,
+    pub leases: Leases,
+    pub announcer: Announcer,
+    pub holdings: watch::Sender<Arc<Holdings>>,
+    pub view: watch::Sender<Arc<FleetView>>,
+}
+
+/// The requests under way.
+struct Traffic {
+    answers: FuturesUnordered<BoxFuture<'static, Answer>>,
+    watch: BoxStream<'static, Watched>,
+    is_listing: bool,
+}
+
+impl Driver {
+    /// Returns once the replica has left.
+    pub async fn run(&mut self) {
+        let mut traffic = Traffic {
+            answers: FuturesUnordered::new(),
+            watch: self.leases.watch(),
+            is_listing: true,
+        };
+        let mut view_due = None;
+        loop {
+            self.read_news();
+            self.act(&mut traffic);
+            if view_due.take_if(|due| *due <= Instant::now()).is_some() {
+                self.view
+                    .send_replace(Arc::new(FleetView::of(self.replica.leases())));
+            }
+            if self.replica.has_left() {
+                return;
+            }
+            let timeout = self.replica.poll_timeout().min(self.now() + LONGEST_SLEEP);
+            let timeout = self.gate.instant(timeout);
+            let wake = view_due.map_or(timeout, |due: Instant| due.min(timeout));
+            tokio::select! {
+                Some(answer) = traffic.answers.next() => self.take_answer(answer),
+                Some(watched) = traffic.watch.next() => self.take_watched(watched, &mut traffic),
+                () = self.inbox.bell.notified() => continue,
+                () = tokio::time::sleep_until(wake.into()) => continue,
+            }
+            view_due.get_or_insert_with(|| Instant::now() + VIEW_INTERVAL);
+            self.take_waiting(&mut traffic);
+        }
+    }
+
+    fn now(&self) -> Time {
+        self.gate.time(Instant::now())
+    }
+
+    fn read_news(&mut self) {
+        let news = std::mem::take(&mut *self.inbox.news.lock());
+        let (now, replica) = (self.now(), &mut self.replica);
+        if let Some(workload) = news.workload {
+            replica.set_workload(now, workload);
+        }
+        if let Some(reason) = news.standby {
+            replica.set_standby(reason);
+        }
+        if let Some(count) = news.shard_count {
+            replica.set_shard_count(count);
+        }
+        if let Some(loads) = news.loads {
+            replica.set_loads(loads);
+        }
+        for (destination, slices) in news.warm {
+            replica.handle_warm(&destination, slices);
+        }
+        if news.progress {
+            replica.handle_progress(now);
+        }
+        if news.work_ended {
+            replica.handle_work_ended();
+        }
+        if news.leave {
+            replica.leave(now);
+        }
+    }
+
+    fn act(&mut self, traffic: &mut Traffic) {
+        let now = self.now();
+        while let Some(output) = self.replica.poll_output(now, &self.gate) {
+            match output {
+                Output::Write(write) => {
+                    let name = write.name;
+                    let is_own = name == Name::Replica(self.replica.id());
+                    let leases = if is_own {
+                        &self.heartbeat
+                    } else {
+                        &self.leases
+                    }
+                    .clone();
+                    let answer = async move { Answer::Write(name, leases.write(write).await) };
+                    traffic.answers.push(answer.boxed());
+                }
+                Output::List => {
+                    let leases = self.leases.clone();
+                    traffic
+                        .answers
+                        .push(async move { Answer::List(leases.list().await) }.boxed());
+                }
+                Output::Rewatch if traffic.is_listing => {}
+                Output::Rewatch => {
+                    (traffic.watch, traffic.is_listing) = (self.leases.watch(), true)
+                }
+                Output::Notice(notice) => self.announcer.announce(notice),
+            }
+        }
+        if let Some(holdings) = self.replica.poll_holdings(now)
+            && holdings != **self.holdings.borrow()
+        {
+            self.holdings.send_replace(Arc::new(holdings));
+        }
+    }
+
+    /// Takes in whatever else has arrived, so that a burst costs one pass and not one each.
+    fn take_waiting(&mut self, traffic: &mut Traffic) {
+        for _ in 0..BATCH {
+            if let Some(Some(answer)) = traffic.answers.next().now_or_never() {
+                self.take_answer(answer);
+            } else if let Some(Some(watched)) = traffic.watch.next().now_or_never() {
+                self.take_watched(watched, traffic);
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn take_answer(&mut self, answer: Answer) {
+        match answer {
+            Answer::Write(name, result) => {
+                self.announcer
+                    .request_ended("write a Lease", result.as_ref().err());
+                self.replica
+                    .handle_outcome(self.now(), name, result.unwrap_or(Outcome::Unknown));
+            }
+            Answer::List(result) => {
+                self.announcer
+                    .request_ended("list the Leases", result.as_ref().err());
+                self.replica.handle_list(self.now(), result.ok());
+            }
+        }
+    }
+
+    fn take_watched(&mut self, watched: Watched, traffic: &mut Traffic) {
+        traffic.is_listing = matches!(watched, Watched::Listing);
+        match watched {
+            Watched::Listing => {}
+            Watched::Event(event) => self.replica.handle_watch(self.now(), event),
+            Watched::Failed(error) => self
+                .announcer
+                .request_ended("watch the Leases", Some(&error)),
+        }
+    }
+}
+
+/// However the loop ends, a panic included, no Permit outlives it.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.gate.close();
+        self.holdings.send_replace(Arc::default());
+    }
+}
