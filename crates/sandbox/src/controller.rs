@@ -84,6 +84,10 @@ impl ControllerBuilder {
         &self.argo
     }
 
+    pub(crate) fn is_stock(&self) -> bool {
+        self.implementation == Implementation::Stock
+    }
+
     /// The pod's name.
     pub fn host_name(mut self, name: &str) -> Self {
         name.clone_into(&mut self.host_name);
@@ -95,7 +99,7 @@ impl ControllerBuilder {
         let builder = self
             .host_name(&format!("{NAME}-{ordinal}"))
             .env("ARGOCD_CONTROLLER_REPLICAS", replicas);
-        if builder.implementation == Implementation::Stock && !*CAN_SET_HOST_NAME {
+        if builder.is_stock() && !*CAN_SET_HOST_NAME {
             return builder.env("ARGOCD_CONTROLLER_SHARD", ordinal);
         }
         builder

@@ -148,6 +148,14 @@ impl Fleet {
         self.argo.secrets().delete(name)
     }
 
+    /// Sets `shard` in the cluster's Secret.
+    pub fn pin(&self, cluster: &str, shard: &str) -> Result<()> {
+        self.argo
+            .secrets()
+            .patch(cluster, &json!({"stringData": {"shard": shard}}))
+            .map(drop)
+    }
+
     /// The namespace that stands for `cluster`.
     pub fn namespace(&self, cluster: &str) -> String {
         format!("{}-{cluster}", self.argo.namespace())

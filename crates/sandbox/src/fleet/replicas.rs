@@ -48,7 +48,12 @@ impl Replicas {
 
         let first_new = self.pods.len();
         for index in first_new..count {
-            self.pods.push(self.spawn(index)?);
+            let pod = self.spawn(index)?;
+            // Stock's pods race to create the shard ConfigMap, and the losers exit.
+            if self.workload == Workload::Deployment && self.template.is_stock() {
+                pod.wait_ready()?;
+            }
+            self.pods.push(pod);
         }
         self.pods[first_new..]
             .iter()
