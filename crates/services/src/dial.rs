@@ -68,13 +68,14 @@ impl Tls {
     }
 
     fn connector(&self, protocols: &[&str]) -> Result<TlsConnector, TlsError> {
-        let builder = ClientConfig::builder();
-        let provider = builder.crypto_provider().clone();
+        #[expect(deprecated, reason = "ring is the provider that kube links too")]
+        let provider = Arc::new(crypto::ring::default_provider());
         let verifier = Verifier {
             algorithms: provider.signature_verification_algorithms,
             trusted: self.trust.load(&provider)?,
         };
-        let builder = builder
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {

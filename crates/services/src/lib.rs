@@ -3,6 +3,8 @@
 mod dial;
 mod redis;
 mod repo;
+#[cfg(test)]
+mod tests;
 
 pub use dial::{Tls, TlsError, Trust};
 pub use repo::{

@@ -17,6 +17,7 @@ use crate::{Destination, Problem, SecretObject};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Clusters {
     all: Vec<Arc<ClusterSecret>>,
+    by_id: HashMap<String, Arc<ClusterSecret>>,
     by_server: HashMap<String, Arc<ClusterSecret>>,
     by_name: HashMap<String, Vec<Arc<ClusterSecret>>>,
     unusable: Vec<Unusable>,
@@ -102,6 +103,7 @@ impl Clusters {
             }
             namesakes.push(cluster.clone());
         }
+        self.by_id.insert(cluster.id.clone(), cluster.clone());
         self.all.push(cluster);
     }
 
@@ -114,6 +116,7 @@ impl Clusters {
             }
             let local = Arc::new(ClusterSecret::local());
             self.by_server.insert(LOCAL_SERVER.into(), local.clone());
+            self.by_id.insert(local.id.clone(), local.clone());
             self.all.push(local);
         }
         let local = self.by_server.get(LOCAL_SERVER).cloned();
@@ -157,6 +160,10 @@ impl Clusters {
                 server: server.to_owned(),
             }),
         }
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<&Arc<ClusterSecret>> {
+        self.by_id.get(id)
     }
 
     /// Every usable cluster, duplicates included, oldest first.

@@ -84,6 +84,11 @@ impl Redis {
         }
     }
 
+    /// How long an Application's entries last. Zero is for ever.
+    pub fn expiration(&self) -> Duration {
+        self.expiration
+    }
+
     /// Counts the times that Redis came back, was emptied, or missed writes. On each change,
     /// everything should be written again.
     pub fn losses(&self) -> watch::Receiver<u64> {

@@ -72,8 +72,7 @@ fn code_name(code: Code) -> String {
 }
 
 impl RpcError {
-    /// Whether the repo-server gave no answer, as against an answer about the source.
-    pub fn is_unanswered(&self) -> bool {
+    fn is_unanswered(&self) -> bool {
         matches!(self.code, Code::Unavailable | Code::DeadlineExceeded)
     }
 
@@ -161,6 +160,15 @@ impl RepoServer {
         Request: prost::Message + 'static,
         Reply: prost::Message + Default + 'static,
     {
+        let (bytes, limit) = (request.encoded_len(), self.0.config.max_message_bytes);
+        if bytes > limit {
+            return Err(RpcError {
+                code: Code::OutOfRange,
+                message: format!(
+                    "the request has {bytes} bytes, and ARGOCD_GRPC_MAX_SIZE_MB allows {limit}"
+                ),
+            });
+        }
         let unavailable = |error: &dyn Error| {
             // The others are likely to be as dead.
             self.0.idle.lock().clear();
@@ -212,8 +220,7 @@ impl RepoServer {
         let endpoint = Endpoint::from_shared(format!("http://{}", config.address))?;
         Ok(Connection {
             grpc: Grpc::new(endpoint.connect_with_connector(dial).await?)
-                .max_decoding_message_size(config.max_message_bytes)
-                .max_encoding_message_size(config.max_message_bytes),
+                .max_decoding_message_size(config.max_message_bytes),
             opened: Instant::now(),
             calls: 0,
         })

@@ -90,6 +90,13 @@ pub enum RenderError {
     },
 }
 
+impl RenderError {
+    /// Whether the repo-server gave no answer, as against an answer about the source.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Paths { error, .. } | Self::Generate { error, .. } if error.is_unanswered())
+    }
+}
+
 impl RepoServer {
     /// Renders the sources in order. One failure fails the whole, so that no part passes for all.
     pub async fn render(&self, render: &Render<'_>) -> Result<Rendered, RenderError> {
