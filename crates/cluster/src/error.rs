@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use tiphys_ownership::NotOwner;
 
+use crate::ConfigError;
+
 /// A failed request. It is cheap to clone, so that one failure can answer everyone who waited.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -23,6 +25,8 @@ pub enum Error {
     /// The exec plugin or the token file gave nothing to send.
     #[error("getting credentials: {0}")]
     Credentials(String),
+    #[error("the cluster's connection settings are unusable: {0}")]
+    Misconfigured(#[from] ConfigError),
     /// The request could not be made, and would fail the same way again.
     #[error("{0}")]
     Invalid(String),
@@ -73,7 +77,10 @@ impl Error {
 
     /// Whether the fault lies with the cluster as a whole rather than with what was asked of it.
     pub fn is_cluster_wide(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Credentials(_)) || self.code() == Some(401)
+        matches!(
+            self,
+            Self::Unreachable { .. } | Self::Credentials(_) | Self::Misconfigured(_)
+        ) || self.code() == Some(401)
     }
 
     /// How long the server asked us to wait, if it turned the request away unread (429).

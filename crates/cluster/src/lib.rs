@@ -5,20 +5,30 @@
 
 mod backoff;
 mod connection;
+mod discovery;
 mod error;
 mod guard;
 mod hub;
 mod list;
+mod live;
+mod redact;
 mod resource;
 mod watch;
+mod writer;
 
 pub use connection::{
-    ConfigError, Connection, ConnectionConfig, FIELD_MANAGER, Limits, Observer, Overrides,
-    PatchType, Preconditions, Propagation, RequestReport, Verb,
+    ConfigError, Connection, ConnectionConfig, Limits, Observer, Overrides, PatchType,
+    Preconditions, Propagation, RequestReport, Verb,
 };
+pub use discovery::{Catalog, ResolveError};
 pub use error::{Cause, Details, Error, Status};
 pub use guard::guard;
 pub use hub::{HubWriter, Unpermitted};
 pub use list::List;
+pub use live::{
+    CacheRules, Change, Info, Keep, LiveCluster, LiveError, LiveObject, LiveObjects, Outage, Setup,
+    Sink, Store, Unlisted,
+};
 pub use resource::{Collection, ObjectPath, Resource};
 pub use watch::{WatchEvent, watch};
+pub use writer::{Applied, ApplyError, ApplyOptions, ClusterWriter, Method};

@@ -71,6 +71,24 @@ impl Listing {
     }
 }
 
+/// The version at which a list would be made now.
+pub(crate) async fn newest_version(
+    connection: &Connection,
+    collection: &Collection,
+) -> Result<String, Error> {
+    #[derive(Deserialize)]
+    struct Page {
+        metadata: ListMeta,
+    }
+    let collection = collection.clone().metadata_only();
+    let page = connection
+        .fetch(&Request::list(&collection)?.query("limit", "1"))
+        .await?;
+    Ok(serde_json::from_slice::<Page>(&page)?
+        .metadata
+        .resource_version)
+}
+
 /// In a list, objects of built-in kinds come without `apiVersion` and `kind`.
 fn with_type(object: Bytes, gvk: &Gvk) -> Bytes {
     #[derive(Deserialize)]

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::backoff::Backoff;
 use crate::connection::{Request, Response, check_size};
-use crate::list::Listing;
+use crate::list::{Listing, newest_version};
 use crate::{Collection, Connection, Error, Status};
 
 /// The server ends each watch after a time in this range, so that they do not all end together.
@@ -71,6 +72,8 @@ enum Phase {
         sent_at: Instant,
     },
     Listed,
+    /// A watch broke, and the server may have come back with another history.
+    Interrupted,
     Watching(Box<Lines>),
 }
 
@@ -104,13 +107,23 @@ impl Watcher {
             self.phase = if listing || expired {
                 Phase::Unlisted
             } else {
-                Phase::Listed
+                Phase::Interrupted
             };
             // A version that is too old to resume from is routine.
             if listing || !expired {
                 return WatchEvent::Failed(error);
             }
         }
+    }
+
+    /// The back-off after a failure, for a caller that would rather do the waiting itself.
+    pub fn take_pause(&mut self) -> Duration {
+        self.pause.take().unwrap_or_default()
+    }
+
+    /// Goes on with a list.
+    pub fn forget(&mut self) {
+        self.phase = Phase::Unlisted;
     }
 
     async fn step(&mut self) -> Result<Option<WatchEvent>, Error> {
@@ -133,6 +146,17 @@ impl Watcher {
                 };
                 self.phase = Phase::Listed;
                 Ok(Some(ended))
+            }
+            // After a restore of etcd, a watch from a version not reached yet just stays silent.
+            Phase::Interrupted => {
+                let newest = newest_version(&self.connection, &self.collection).await?;
+                let went_back = matches!((newest.parse::<u64>(), self.version.parse()), (Ok(newest), Ok(ours)) if newest < ours);
+                self.phase = if went_back {
+                    Phase::Unlisted
+                } else {
+                    Phase::Listed
+                };
+                Ok(None)
             }
             Phase::Listed => {
                 let seconds = fastrand::u64(WATCH_SECONDS);
@@ -216,6 +240,7 @@ fn read_event(line: &Bytes, version: &mut String) -> Result<Option<WatchEvent>, 
 /// The body of a watch, which has an event on each line. It holds no buffer between events.
 struct Lines {
     response: Response,
+    outdated: BoxFuture<'static, ()>,
     opened: Instant,
     /// The start of a line that came in earlier pieces.
     begun: BytesMut,
@@ -225,6 +250,7 @@ struct Lines {
 impl Lines {
     fn new(response: Response) -> Self {
         Self {
+            outdated: Box::pin(response.outdated()),
             response,
             opened: Instant::now(),
             begun: BytesMut::new(),
@@ -245,7 +271,12 @@ impl Lines {
             self.begun
                 .extend_from_slice(&std::mem::take(&mut self.unread));
             check_size(self.begun.len())?;
-            match self.response.chunk().await? {
+            let chunk = tokio::select! {
+                biased;
+                () = &mut self.outdated => None,
+                chunk = self.response.chunk() => chunk?,
+            };
+            match chunk {
                 Some(chunk) => self.unread = chunk,
                 None => return Ok(None),
             }

@@ -35,6 +35,12 @@ impl ResourceFilter {
             || lists(&self.exclusions)
             || (has_inclusions() && !lists(&self.inclusions))
     }
+
+    /// Whether every kind that a group could have is excluded.
+    pub fn excludes_group(&self, group: &str, server: &str) -> bool {
+        let mut included = self.inclusions.iter().flat_map(|rule| &rule.kinds);
+        self.excludes(group, "", server) && included.all(|kind| self.excludes(group, kind, server))
+    }
 }
 
 impl Rule {

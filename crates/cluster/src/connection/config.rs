@@ -126,9 +126,7 @@ impl ConnectionConfig {
     /// What `https://kubernetes.default.svc` stands for: the pod's service account, or with
     /// `ARGOCD_FAKE_IN_CLUSTER=true` the default kubeconfig.
     pub fn local() -> Result<Self, ConfigError> {
-        if std::env::var("ARGOCD_FAKE_IN_CLUSTER")
-            .is_ok_and(|value| value.eq_ignore_ascii_case("true"))
-        {
+        if fakes_in_cluster() {
             Self::load(&Overrides::default())
         } else {
             Self::in_cluster()
@@ -152,11 +150,7 @@ impl ConnectionConfig {
         {
             server.insert_str(0, "https://");
         }
-        let explicit_proxy = cluster
-            .proxy_url
-            .as_ref()
-            .is_some_and(|url| !url.is_empty());
-        let proxy_url = cluster.proxy_url.take().filter(|_| explicit_proxy);
+        let proxy_url = cluster.proxy_url.take().filter(|url| !url.is_empty());
         let name = String::from("only");
         let context = Context {
             cluster: name.clone(),
@@ -194,7 +188,11 @@ impl ConnectionConfig {
     }
 }
 
-pub(crate) fn parse_proxy(url: &str) -> Result<http::Uri, ConfigError> {
+pub(super) fn fakes_in_cluster() -> bool {
+    std::env::var("ARGOCD_FAKE_IN_CLUSTER").is_ok_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+pub(super) fn parse_proxy(url: &str) -> Result<http::Uri, ConfigError> {
     url.parse::<http::Uri>()
         .ok()
         .filter(|url| {

@@ -6,21 +6,24 @@ mod dial;
 mod pool;
 mod request;
 mod response;
+mod secret;
 mod throttle;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderValue};
 use http_body_util::Full;
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tiphys_diff::FIELD_MANAGER;
 use tiphys_object::Manifest;
 use tiphys_ownership::NotOwner;
+use tokio_util::sync::CancellationToken;
 
 pub use self::config::{ConfigError, ConnectionConfig, Limits, Overrides};
 use self::credentials::{Credentials, Identity};
@@ -32,10 +35,8 @@ pub(crate) use self::response::{Response, check_size};
 use self::throttle::Throttle;
 use crate::error::Chain;
 use crate::list::{List, Listing};
+use crate::redact::redact;
 use crate::{Collection, Error, ObjectPath, Resource, Status};
-
-/// The manager of the fields that a sync applies.
-pub const FIELD_MANAGER: &str = "argocd-controller";
 
 /// The API server takes the part before the slash as the manager of a write that names none, so it
 /// has to be stock's.
@@ -45,8 +46,8 @@ const USER_AGENT: &str = concat!(
     " (tiphys)"
 );
 
-/// How often a read that the server turns away (429) is sent again.
-const THROTTLED_RETRIES: u32 = 10;
+/// How often a request that the server turns away (429) is sent again.
+pub(crate) const THROTTLED_RETRIES: u32 = 10;
 
 /// Told of every request when its answer begins or fails to.
 pub type Observer = Arc<dyn Fn(&RequestReport<'_>) + Send + Sync>;
@@ -63,11 +64,11 @@ pub struct Connection {
     shared: Arc<Shared>,
     timeout: Duration,
     observer: Option<Observer>,
-    impersonate: Option<HeaderValue>,
+    impersonate: Option<Arc<str>>,
 }
 
 struct Shared {
-    transport: ArcSwap<Transport>,
+    transport: Mutex<Result<Arc<Transport>, ConfigError>>,
     limits: Limits,
     reads: Throttle,
     lists: Throttle,
@@ -81,24 +82,45 @@ struct Transport {
     headers: HeaderMap,
     credentials: Credentials,
     pool: Pool,
+    /// Tells the watches to move to its successor.
+    replaced: CancellationToken,
 }
 
 impl Connection {
     pub fn new(config: &ConnectionConfig) -> Result<Self, ConfigError> {
-        let limits = config.limits;
+        Ok(Self::over(
+            Ok(Arc::new(Transport::new(config)?)),
+            config.limits,
+        ))
+    }
+
+    /// A connection whose requests report what is wrong with its settings, until they are mended.
+    pub(crate) fn lenient(config: Result<ConnectionConfig, ConfigError>, limits: Limits) -> Self {
+        Self::over(Transport::with_limits(config, limits), limits)
+    }
+
+    /// Changes the settings of every clone. Watches resume over new sockets.
+    pub(crate) fn reconfigure(&self, config: Result<ConnectionConfig, ConfigError>) {
+        let next = Transport::with_limits(config, self.shared.limits);
+        if let Ok(previous) = std::mem::replace(&mut *self.shared.transport.lock(), next) {
+            previous.replaced.cancel();
+        }
+    }
+
+    fn over(transport: Result<Arc<Transport>, ConfigError>, limits: Limits) -> Self {
         let shared = Shared {
-            transport: ArcSwap::from_pointee(Transport::new(config)?),
+            transport: Mutex::new(transport),
             limits,
             reads: Throttle::new(&limits),
             lists: Throttle::new(&limits),
             writes: Throttle::new(&limits),
         };
-        Ok(Self {
+        Self {
             shared: Arc::new(shared),
             timeout: limits.timeout,
             observer: None,
             impersonate: None,
-        })
+        }
     }
 
     /// A clone with another [`Limits::timeout`]. A socket on which a request times out is not used
@@ -119,7 +141,12 @@ impl Connection {
     }
 
     pub fn server(&self) -> String {
-        self.shared.transport.load().server.clone()
+        self.shared
+            .transport
+            .lock()
+            .as_ref()
+            .map(|transport| transport.server.clone())
+            .unwrap_or_default()
     }
 
     /// A consistent read of one object, as JSON. `None` if there is none.
@@ -160,7 +187,11 @@ impl Connection {
             .query("fieldManager", FIELD_MANAGER)
             .query("force", "true")
             .dry_run();
-        Ok(serde_json::from_slice(&self.fetch(&request).await?)?)
+        let answer = self
+            .fetch(&request)
+            .await
+            .map_err(|error| redact(error, target))?;
+        Ok(serde_json::from_slice(&answer)?)
     }
 
     /// Whether RBAC lets these credentials use a verb, such as `list`, on a collection.
@@ -196,6 +227,17 @@ impl Connection {
         let version: Version =
             serde_json::from_slice(&self.fetch(&Request::document("/version")).await?)?;
         Ok(version.git_version)
+    }
+
+    pub(crate) fn impersonating(&self, user: Option<&str>) -> Self {
+        Self {
+            impersonate: user.map(Arc::from),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn is_impersonating(&self) -> bool {
+        self.impersonate.is_some()
     }
 
     pub(crate) fn limits(&self) -> &Limits {
@@ -250,7 +292,7 @@ impl Connection {
             Some(throttle) => throttle.turn().await,
             None => None,
         };
-        let transport = self.shared.transport.load_full();
+        let transport = self.shared.transport.lock().clone().map_err(Error::from)?;
         let identity = transport.credentials.current().await?;
 
         let started = Instant::now();
@@ -387,7 +429,8 @@ impl Connection {
             headers.insert(header::AUTHORIZATION, authorization.clone());
         }
         if let Some(user) = &self.impersonate {
-            headers.insert("impersonate-user", user.clone());
+            let refused = |_| Error::Invalid(format!("cannot impersonate {user:?}"));
+            headers.insert("impersonate-user", user.parse().map_err(refused)?);
         }
         Ok(message)
     }
@@ -415,6 +458,13 @@ impl From<Error> for Failure {
 }
 
 impl Transport {
+    fn with_limits(
+        config: Result<ConnectionConfig, ConfigError>,
+        limits: Limits,
+    ) -> Result<Arc<Self>, ConfigError> {
+        Self::new(&ConnectionConfig { limits, ..config? }).map(Arc::new)
+    }
+
     fn new(config: &ConnectionConfig) -> Result<Self, ConfigError> {
         let (url, user) = (&config.kube.cluster_url, &config.kube.auth_info);
         let (Some(scheme @ ("http" | "https")), Some(authority)) =
@@ -460,6 +510,7 @@ impl Transport {
             headers,
             credentials: Credentials::new(user)?,
             pool: Pool::new(Dialer::new(config)?),
+            replaced: CancellationToken::new(),
         })
     }
 

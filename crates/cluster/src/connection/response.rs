@@ -58,6 +58,11 @@ impl Response {
         Ok(Some(std::mem::take(gunzip.get_mut()).into()))
     }
 
+    /// Resolves when the connection's settings have changed since the request was sent.
+    pub fn outdated(&self) -> impl Future<Output = ()> + use<> {
+        self.transport.replaced.clone().cancelled_owned()
+    }
+
     pub async fn bytes(mut self) -> Result<Bytes, Error> {
         let mut whole = Vec::new();
         while let Some(chunk) = self.chunk().await? {

@@ -1,0 +1,295 @@
+//! Turns an object's JSON into what the cache keeps of it. No lock is held meanwhile.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tiphys_argocd::{Health, HealthStatus, Settings};
+use tiphys_diff::UpdateFilter;
+use tiphys_health::Assessor;
+use tiphys_object::{Digest, GroupKind, Gvk, Manifest, Object};
+use tiphys_tree::{Node, Nodes, Verdicts};
+
+use super::Keep;
+use super::excerpt::Excerpt;
+use crate::Error;
+
+/// What `argocd-cm` says about caching, compiled once for all clusters.
+pub struct CacheRules {
+    pub(super) settings: Arc<Settings>,
+    assessor: Arc<Assessor>,
+    updates: UpdateFilter,
+    content: &'static Excerpt,
+}
+
+impl CacheRules {
+    pub fn new(settings: Arc<Settings>, assessor: Arc<Assessor>, updates: UpdateFilter) -> Self {
+        // None of the bundled health scripts reads the field managers, but a user's may.
+        let reads_managers = settings
+            .overrides
+            .values()
+            .any(|entry| entry.health_lua.contains("managedFields"));
+        let content = if reads_managers {
+            &Excerpt::EVERYTHING
+        } else {
+            &Excerpt::CONTENT
+        };
+        Self {
+            settings,
+            assessor,
+            updates,
+            content,
+        }
+    }
+
+    /// Whether every object of a kind must be read beyond its metadata.
+    pub(super) fn needs_content(&self, kind: &GroupKind) -> bool {
+        self.assessor.has_check(kind) || tiphys_tree::needs_body(kind)
+    }
+
+    /// Which kinds' entries would come out otherwise under `self` than they did under `before`.
+    pub(super) fn outdates<'a>(&'a self, before: &'a Self) -> impl Fn(&GroupKind) -> bool + 'a {
+        let (new, old) = (&self.settings, &before.settings);
+        let everything = new.tracking != old.tracking || new.custom_labels != old.custom_labels;
+        let scripts = |settings: &'a Settings| -> BTreeSet<_> {
+            let scripted = settings
+                .overrides
+                .iter()
+                .filter(|(_, entry)| !entry.health_lua.is_empty());
+            scripted
+                .map(|(key, entry)| (key.as_str(), entry.health_lua.as_str(), entry.use_open_libs))
+                .collect()
+        };
+        let edited: Vec<_> = scripts(new)
+            .symmetric_difference(&scripts(old))
+            .map(|(key, ..)| *key)
+            .collect();
+        move |kind| {
+            let checked = self.assessor.has_check(kind) || before.assessor.has_check(kind);
+            let may_name = |key: &&str| {
+                key.contains(['*', '?', '[', '{']) || key.rsplit('/').next() == Some(&kind.kind)
+            };
+            everything || (checked && edited.iter().any(may_name))
+        }
+    }
+}
+
+/// A live object, whole.
+#[derive(Clone, Debug)]
+pub struct LiveObject {
+    /// Its identity, versions, tracking and health.
+    pub node: Node,
+    pub body: Object,
+}
+
+/// One object in the cache.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub node: Node,
+    /// Absent for most objects: those that no Application of this replica has to do with.
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Extra {
+    body: Option<Object>,
+    /// The body is kept because a target asked for it, as for a CRD, which is never tracked.
+    pinned: bool,
+    /// Of the content that `ignoreResourceUpdates` leaves.
+    digest: Option<Digest>,
+    /// The same state at the version of a target, where that is not the one watched.
+    converted: Option<Box<LiveObject>>,
+}
+
+impl Entry {
+    /// The whole object at a version, if the cache has it.
+    pub fn at_version(&self, version: &str) -> Option<LiveObject> {
+        let extra = self.extra.as_ref()?;
+        if self.node.gvk().version == version {
+            return Some(LiveObject {
+                node: self.node.clone(),
+                body: extra.body.clone()?,
+            });
+        }
+        extra
+            .converted
+            .as_deref()
+            .filter(|other| other.node.gvk().version == version)
+            .cloned()
+    }
+
+    /// This entry with a fetched body, unless the two are of different states.
+    pub fn remembering(&self, fetched: &LiveObject) -> Option<Self> {
+        let (ours, theirs) = (&self.node, &fetched.node);
+        if (ours.uid(), ours.resource_version()) != (theirs.uid(), theirs.resource_version()) {
+            return None;
+        }
+        let mut extra = self.extra.clone().unwrap_or_default();
+        if ours.gvk() == theirs.gvk() {
+            extra.body = Some(fetched.body.clone());
+            extra.pinned = ours.instance().is_none();
+        } else {
+            extra.converted = Some(Box::new(fetched.clone()));
+        }
+        Some(Self {
+            node: ours.clone(),
+            extra: Some(extra),
+        })
+    }
+
+    pub fn without_body(&self) -> Self {
+        Self {
+            node: self.node.clone(),
+            extra: None,
+        }
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.extra
+            .as_ref()
+            .is_some_and(|extra| extra.body.is_some())
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.pinned)
+    }
+
+    pub fn pin(&mut self, json: &[u8]) {
+        let extra = self.extra.get_or_insert_default();
+        extra.body.get_or_insert_with(|| Object::from_json(json));
+        extra.pinned = true;
+    }
+
+    /// Whether going from `self` to `next` is worth no Application's attention.
+    pub fn is_as_good_as(&self, next: &Self) -> bool {
+        let status = |entry: &Self| entry.node.health().map(|health| health.status);
+        self.node == next.node
+            || (self.digest().is_some()
+                && self.digest() == next.digest()
+                && status(self) == status(next))
+    }
+
+    /// Whether `next` holds nothing that `self` lacks.
+    pub fn subsumes(&self, next: &Self) -> bool {
+        self.node == next.node
+            && self.digest() == next.digest()
+            && (self.has_body() || !next.has_body())
+    }
+
+    /// Roughly the memory it takes, with its share of the indexes.
+    pub fn stored_bytes(&self) -> usize {
+        let body = self.extra.as_ref().and_then(|extra| extra.body.as_ref());
+        size_of::<Self>() + 64 + body.map_or(0, |body| size_of::<Extra>() + body.stored_bytes())
+    }
+
+    fn digest(&self) -> Option<Digest> {
+        self.extra.as_ref()?.digest
+    }
+}
+
+/// How much of each object a watch gets, and how much of that is always parsed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// The server sends only metadata. A kind starts so if it can, until an object needs more.
+    Metadata,
+    /// The server sends everything, but only some objects are read beyond their metadata.
+    AsNeeded,
+    Content,
+}
+
+/// An entry, and whether it lacks something because the watch is too shallow.
+pub(super) struct Reading {
+    pub entry: Entry,
+    pub too_shallow: bool,
+}
+
+/// The rules and the bodies to keep, as of one moment.
+#[derive(Clone)]
+pub(super) struct Reader {
+    pub rules: Arc<CacheRules>,
+    pub keep: Keep,
+    pub nodes: Arc<Nodes>,
+}
+
+impl Reader {
+    pub fn read(&self, json: &[u8], gvk: &Arc<Gvk>, depth: Depth) -> Result<Reading, Error> {
+        let settings = &self.rules.settings;
+        let content = (depth == Depth::Content).then(|| self.rules.content.parse(json));
+        let (parsed, too_deep) = (
+            matches!(content, Some(Ok(_))),
+            matches!(content, Some(Err(_))),
+        );
+        let mut object = match content {
+            Some(Ok(object)) => object,
+            _ => Excerpt::METADATA.parse(json)?,
+        };
+        if depth != Depth::Content || too_deep {
+            object.set_at(&["apiVersion"], gvk.api_version().into());
+            object.set_at(&["kind"], gvk.kind.as_str().into());
+        }
+
+        let instance = settings.tracking.owner(&object);
+        let ours = instance.is_some_and(|instance| (self.keep)(instance));
+        let health = if too_deep {
+            Some(Health {
+                status: Some(HealthStatus::Unknown),
+                message: "the object nests deeper than 128 levels".into(),
+            })
+        } else {
+            self.rules.assessor.health_of(&object)
+        };
+        let node = self.nodes.read(
+            &object,
+            gvk,
+            Verdicts { instance, health },
+            &settings.custom_labels,
+        );
+
+        let wants_body = ours && node.instance().is_some();
+        let wants_digest = self.rules.updates.covers(&object, ours);
+        if depth == Depth::Metadata || !(wants_body || wants_digest) {
+            return Ok(Reading {
+                entry: Entry { node, extra: None },
+                too_shallow: wants_body || wants_digest,
+            });
+        }
+        let content = match (wants_digest, parsed) {
+            (false, _) => None,
+            (true, true) => Some(object),
+            (true, false) => self.rules.content.parse(json).ok(),
+        };
+        let extra = Extra {
+            body: wants_body.then(|| Object::from_json(json)),
+            digest: content.map(|object| self.rules.updates.digest(object)),
+            ..Extra::default()
+        };
+        Ok(Reading {
+            entry: Entry {
+                node,
+                extra: Some(Box::new(extra)),
+            },
+            too_shallow: false,
+        })
+    }
+
+    /// For an object that was fetched by itself.
+    pub fn read_whole(&self, json: &[u8], gvk: &Gvk) -> Result<LiveObject, Error> {
+        let Reading { entry, .. } = self.read(json, &Arc::new(gvk.clone()), Depth::Content)?;
+        let body = entry
+            .extra
+            .and_then(|extra| extra.body)
+            .unwrap_or_else(|| Object::from_json(json));
+        Ok(LiveObject {
+            node: entry.node,
+            body,
+        })
+    }
+
+    /// Whether an entry is one of this replica's Applications' and came without its body.
+    pub fn misses_body(&self, entry: &Entry) -> bool {
+        !entry.has_body()
+            && entry
+                .node
+                .instance()
+                .is_some_and(|instance| (self.keep)(instance))
+    }
+}

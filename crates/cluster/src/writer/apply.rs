@@ -1,0 +1,541 @@
+//! Applies one manifest, with the effects and the messages of the kubectl that stock embeds.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tiphys_argocd::names::annotation::LAST_APPLIED;
+use tiphys_diff::FIELD_MANAGER;
+use tiphys_diff::apply::{
+    PatchKind, last_applied_managers, migration_patch, object_to_create, patch,
+};
+use tiphys_object::{Gvk, Manifest};
+use tiphys_ownership::{ClusterPermit, NotOwner};
+
+use super::{ClusterWriter, key_of, preconditions, scoped};
+use crate::backoff::Backoff;
+use crate::connection::Request;
+use crate::redact::redact;
+use crate::{Error, ObjectPath, PatchType, Propagation};
+
+/// How often a write is decided anew after the object changed under it.
+pub(super) const CONFLICT_RETRIES: u32 = 5;
+/// How long a forced object may take to go before it is created again.
+const DELETION_WAIT: Duration = Duration::from_secs(300);
+const CRD_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ApplyOptions {
+    pub method: Method,
+    /// Delete and create what cannot be changed in place. Never done to a CRD or a Namespace.
+    pub force: bool,
+    /// Write nothing, and say what would be done. As in stock, the server validates nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Method {
+    #[default]
+    ClientSide,
+    /// `migrate_from` is the client-side manager whose fields become ours first.
+    ServerSide {
+        migrate_from: Option<String>,
+    },
+    Replace,
+}
+
+pub struct Applied {
+    /// Such as `deployment.apps/web configured`.
+    pub message: String,
+    /// As stored. `None` in a dry run.
+    pub object: Option<Value>,
+}
+
+/// A failed apply. Its text is the message for the sync result, and holds no Secret's value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{context}{cause}")]
+pub struct ApplyError {
+    context: String,
+    pub cause: Error,
+}
+
+impl ApplyError {
+    pub(super) fn during(context: impl Into<String>) -> impl FnOnce(Error) -> Self {
+        |cause| Self {
+            context: context.into(),
+            cause,
+        }
+    }
+}
+
+impl From<Error> for ApplyError {
+    fn from(cause: Error) -> Self {
+        Self {
+            context: String::new(),
+            cause,
+        }
+    }
+}
+
+impl ClusterWriter {
+    /// After a CRD it waits up to 3 s for its kind to be served.
+    pub async fn apply(
+        &self,
+        permit: &ClusterPermit,
+        manifest: &Value,
+        options: &ApplyOptions,
+    ) -> Result<Applied, ApplyError> {
+        let path = match self
+            .path(&manifest.gvk(), manifest.namespace(), manifest.name())
+            .await
+        {
+            Err(error) if error.is_not_found() => return Err(no_mapping(manifest).into()),
+            path => path?,
+        };
+        let task = Task {
+            writer: self,
+            permit,
+            target: scoped(manifest, &path),
+            path,
+            options,
+        };
+        task.run().await.map_err(|error| ApplyError {
+            cause: redact(error.cause, manifest),
+            ..error
+        })
+    }
+}
+
+/// One manifest on its way to one address.
+pub(super) struct Task<'a> {
+    pub writer: &'a ClusterWriter,
+    pub permit: &'a ClusterPermit,
+    pub path: ObjectPath,
+    pub target: Value,
+    pub options: &'a ApplyOptions,
+}
+
+impl Task<'_> {
+    async fn run(&self) -> Result<Applied, ApplyError> {
+        let reconciles = self.options.method != Method::Replace
+            && self.target.str_at(&["apiVersion"]) == "rbac.authorization.k8s.io/v1";
+        let reconciled = if reconciles {
+            Some(self.reconcile_rbac().await?)
+        } else {
+            None
+        };
+        let mut applied = match &self.options.method {
+            Method::Replace => self.replace().await?,
+            _ if self.path.name.is_empty()
+                && self.target.at(&["metadata", "generateName"]).is_some() =>
+            {
+                let prefix = self.target.str_at(&["metadata", "generateName"]);
+                return Err(Error::Invalid(format!(
+                    "from {prefix}: cannot use generate name with apply"
+                ))
+                .into());
+            }
+            Method::ServerSide { migrate_from } if !self.options.dry_run => {
+                self.server_side(migrate_from.as_deref()).await?
+            }
+            _ => self.client_side().await?,
+        };
+        if let Some(reconciled) = reconciled {
+            applied.message = format!("{reconciled}. {}", applied.message);
+        }
+        if let Some(crd) = applied
+            .object
+            .as_ref()
+            .filter(|object| object.key().is_crd())
+        {
+            let _ = tokio::time::timeout(CRD_WAIT, self.wait_until_served(crd)).await;
+        }
+        Ok(applied)
+    }
+
+    async fn client_side(&self) -> Result<Applied, ApplyError> {
+        let mut conflicts = 0;
+        loop {
+            let Some(live) = self.live().await.map_err(|cause| self.retrieving(cause))? else {
+                let created = self
+                    .write(self.post(&object_to_create(self.target.clone()), FIELD_MANAGER))
+                    .await;
+                match created {
+                    Err(error) if error.is_already_exists() && conflicts < CONFLICT_RETRIES => {
+                        conflicts += 1
+                    }
+                    created => return Ok(self.outcome("created", created?)),
+                }
+                continue;
+            };
+            let unannotated = live.annotation(LAST_APPLIED).is_none();
+            let mut applied = match self.patch(live).await {
+                Ok(applied) => applied,
+                Err(error) if error.is_conflict() && conflicts < CONFLICT_RETRIES => {
+                    conflicts += 1;
+                    continue;
+                }
+                Err(error)
+                    if (error.is_conflict() || error.is_invalid()) && self.may_recreate() =>
+                {
+                    let recreated = self.recreate_or_restore().await;
+                    self.outcome(
+                        "configured",
+                        Some(recreated.map_err(ApplyError::during(self.when("patching")))?),
+                    )
+                }
+                Err(error) => return Err(ApplyError::during(self.when("patching"))(error)),
+            };
+            let mut warnings = Vec::new();
+            if unannotated {
+                warnings.push(format!(
+                    "Warning: resource {}/{} is missing the {LAST_APPLIED} annotation which is required by  apply.  apply should only be used on \
+                     resources created declaratively by either  create --save-config or  apply. The missing annotation will be patched automatically.",
+                    self.path.collection.resource.plural, self.path.name
+                ));
+            }
+            warnings.extend(self.deletion_warning(&applied));
+            if !warnings.is_empty() {
+                applied.message = format!("{}. {}", applied.message, warnings.join("\n"));
+            }
+            return Ok(applied);
+        }
+    }
+
+    async fn patch(&self, live: Value) -> Result<Applied, Error> {
+        let Some(patch) =
+            patch(&self.target, &live).map_err(|error| Error::Invalid(error.to_string()))?
+        else {
+            // The cache may not have seen this state yet, although it was someone else who wrote it.
+            self.writer
+                .cluster
+                .wrote(&live.key(), live.resource_version());
+            return Ok(self.outcome("unchanged", Some(live)));
+        };
+        let kind = match patch.kind {
+            PatchKind::Strategic => PatchType::Strategic,
+            PatchKind::Merge => PatchType::Merge,
+        };
+        let request = Request::patch(&self.path, kind, &patch.body)
+            .map(|request| request.query("fieldManager", FIELD_MANAGER));
+        Ok(self.outcome("configured", self.write(request).await?))
+    }
+
+    async fn server_side(&self, migrate_from: Option<&str>) -> Result<Applied, ApplyError> {
+        if self.options.force {
+            return Err(Error::Invalid(
+                "error validating options: --force cannot be used with --server-side".into(),
+            )
+            .into());
+        }
+        if let Some(manager) = migrate_from {
+            let context = format!(
+                "Failed to perform client-side apply migration for {}: ",
+                key_of(&self.path)
+            );
+            self.migrate(None, |live| migration_patch(live, &[manager]))
+                .await
+                .map_err(ApplyError::during(context))?;
+        }
+        let request = Request::patch(&self.path, PatchType::Apply, &self.target)?
+            .query("fieldManager", FIELD_MANAGER)
+            .query("force", "true");
+        let mut stored = self.writer.send(self.permit, request.clone()).await?;
+        // Fields that were applied client-side can be removed only once they are ours.
+        if self
+            .migrate(Some(stored.clone()), |live| {
+                migration_patch(live, &last_applied_managers(live))
+            })
+            .await?
+        {
+            stored = self.writer.send(self.permit, request).await?;
+        }
+        let mut applied = self.outcome("serverside-applied", Some(stored));
+        if let Some(warning) = self.deletion_warning(&applied) {
+            applied.message = format!("{}. {warning}", applied.message);
+        }
+        Ok(applied)
+    }
+
+    /// Takes over the fields of some client-side managers, and says whether they had any.
+    async fn migrate(
+        &self,
+        mut known: Option<Value>,
+        patch_for: impl Fn(&Value) -> Option<Value>,
+    ) -> Result<bool, Error> {
+        let mut conflicts = 0;
+        loop {
+            let live = if known.is_some() {
+                known.take()
+            } else {
+                self.live().await?
+            };
+            let Some(patch) = live.as_ref().and_then(&patch_for) else {
+                return Ok(false);
+            };
+            match self
+                .write(Request::patch(&self.path, PatchType::Json, &patch))
+                .await
+            {
+                Err(error) if error.is_conflict() && conflicts < CONFLICT_RETRIES => conflicts += 1,
+                outcome => return outcome.map(|_| true),
+            }
+        }
+    }
+
+    async fn replace(&self) -> Result<Applied, ApplyError> {
+        let live = if self.path.name.is_empty() {
+            None
+        } else {
+            self.live().await?
+        };
+        let Some(mut live) = live else {
+            return Ok(self.outcome("created", self.write(self.post(&self.target, "")).await?));
+        };
+        if self.may_recreate() && !self.options.dry_run {
+            self.delete_and_wait(live).await?;
+            let mut applied =
+                self.outcome("replaced", self.write(self.post(&self.target, "")).await?);
+            let place = match self.path.collection.namespace.as_str() {
+                "" => String::new(),
+                namespace => format!(" from {namespace} namespace"),
+            };
+            applied.message = format!(
+                "{} {:?} deleted{place}\n{}",
+                self.kind(),
+                self.path.name,
+                applied.message
+            );
+            return Ok(applied);
+        }
+
+        let mut conflicts = 0;
+        let stored = loop {
+            let mut replacement = self.target.clone();
+            if replacement.resource_version().is_empty() || self.holds_others() {
+                replacement.set_at(
+                    &["metadata", "resourceVersion"],
+                    live.resource_version().into(),
+                );
+            }
+            match self.write(Request::update(&self.path, &replacement)).await {
+                Err(error) if error.is_conflict() && conflicts < CONFLICT_RETRIES => {
+                    live = self.live().await?.ok_or(error)?
+                }
+                outcome => break outcome,
+            }
+            conflicts += 1;
+        };
+        if self.holds_others() {
+            return Ok(Applied {
+                message: format!("{}/{} updated", self.target.kind(), self.path.name),
+                object: stored?,
+            });
+        }
+        Ok(self.outcome(
+            "replaced",
+            stored.map_err(ApplyError::during(self.when("replacing")))?,
+        ))
+    }
+
+    async fn recreate_or_restore(&self) -> Result<Value, Error> {
+        let original = self.live().await?;
+        if let Some(original) = &original {
+            self.delete_and_wait(original.clone()).await?;
+        }
+        let created = self
+            .writer
+            .send(
+                self.permit,
+                self.post(&object_to_create(self.target.clone()), FIELD_MANAGER)?,
+            )
+            .await;
+        let (Err(refusal @ Error::Api(_)), Some(original)) = (&created, original) else {
+            return created;
+        };
+        match self
+            .writer
+            .send(self.permit, self.post(&original, FIELD_MANAGER)?)
+            .await
+        {
+            Err(error @ Error::Api(_)) => Err(Error::Invalid(format!(
+                "an error occurred force-replacing the existing object with the newly provided one:\n\n{}.\n\n\
+                 Additionally, an error occurred attempting to restore the original object:\n\n{}",
+                redact(refusal.clone(), &self.target),
+                redact(error, &original)
+            ))),
+            restored => restored.and(created),
+        }
+    }
+
+    /// Deletes this very object, and waits until its name is free or is another's.
+    pub(super) async fn delete_and_wait(&self, mut live: Value) -> Result<(), Error> {
+        let (uid, began) = (live.uid().to_owned(), Instant::now());
+        let mut pause = Backoff::up_to(Duration::from_secs(1));
+        loop {
+            if live.is_terminating() {
+                if self.permit.permit().is_draining() {
+                    return Err(NotOwner::HandingOff.into());
+                }
+                tokio::time::sleep(pause.next()).await;
+            } else if let Err(error) = self
+                .writer
+                .remove(
+                    self.permit,
+                    &self.path,
+                    &preconditions(&live),
+                    Propagation::Background,
+                )
+                .await
+                && !(error.is_conflict() || error.is_not_found())
+            {
+                return Err(error);
+            }
+            match self.live().await?.filter(|next| next.uid() == uid) {
+                None => return Ok(()),
+                Some(_) if began.elapsed() > DELETION_WAIT => {
+                    return Err(Error::Invalid(
+                        "timed out waiting for the object to be deleted".into(),
+                    ));
+                }
+                Some(next) => live = next,
+            }
+        }
+    }
+
+    /// Being in discovery implies being established, and is what the CRD's objects need.
+    async fn wait_until_served(&self, crd: &Value) {
+        let versions = crd
+            .list_at(&["spec", "versions"])
+            .iter()
+            .filter(|version| version["served"] == true);
+        for version in versions {
+            let gvk = Gvk {
+                group: crd.str_at(&["spec", "group"]).into(),
+                version: version.str_at(&["name"]).into(),
+                kind: crd.str_at(&["spec", "names", "kind"]).into(),
+            };
+            while self.writer.cluster.resolve(&gvk).await.is_err() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+
+    /// A dry run takes the cache's word, unless it has to learn what another user may read.
+    pub(super) async fn live(&self) -> Result<Option<Value>, Error> {
+        if self.options.dry_run
+            && !self.writer.connection.is_impersonating()
+            && self.path.path().is_ok()
+            && let Some(cached) = self.writer.cluster.peek(
+                &key_of(&self.path),
+                &self.path.collection.resource.gvk.version,
+            )
+        {
+            return Ok(cached.map(|body| body.to_value()).transpose()?);
+        }
+        self.writer.connection.get_value(&self.path).await
+    }
+
+    /// Sends nothing in a dry run.
+    pub(super) async fn write(
+        &self,
+        request: Result<Request<'_>, Error>,
+    ) -> Result<Option<Value>, Error> {
+        let request = request?;
+        if self.options.dry_run {
+            Ok(None)
+        } else {
+            self.writer.send(self.permit, request).await.map(Some)
+        }
+    }
+
+    pub(super) fn post(&self, object: &Value, manager: &str) -> Result<Request<'_>, Error> {
+        let mut object = object.clone();
+        object.remove_at(&["metadata", "resourceVersion"]);
+        Ok(Request::create(&self.path.collection, &object)?.query("fieldManager", manager))
+    }
+
+    /// Deleting one of these would delete everything in it or of it.
+    fn holds_others(&self) -> bool {
+        self.target.key().is_crd() || self.target.is_kind("", "Namespace")
+    }
+
+    fn may_recreate(&self) -> bool {
+        self.options.force && !self.holds_others()
+    }
+
+    pub(super) fn outcome(&self, verb: &str, object: Option<Value>) -> Applied {
+        let name = object
+            .as_ref()
+            .map_or(self.path.name.as_str(), Manifest::name);
+        let suffix = if self.options.dry_run {
+            " (dry run)"
+        } else {
+            ""
+        };
+        Applied {
+            message: format!("{}/{name} {verb}{suffix}", self.kind()),
+            object: object.filter(|_| !self.options.dry_run),
+        }
+    }
+
+    /// `deployment.apps`.
+    fn kind(&self) -> String {
+        self.path
+            .collection
+            .resource
+            .gvk
+            .group_kind()
+            .to_string()
+            .to_lowercase()
+    }
+
+    fn deletion_warning(&self, applied: &Applied) -> Option<String> {
+        let deleting = applied
+            .object
+            .as_ref()
+            .is_some_and(Manifest::is_terminating);
+        deleting.then(|| {
+            format!(
+                "Warning: Detected changes to resource {} which is currently being deleted.",
+                self.path.name
+            )
+        })
+    }
+
+    /// Stock names a temporary file here.
+    fn source(&self) -> String {
+        format!("\"{}/{}\"", self.kind(), self.path.name)
+    }
+
+    fn when(&self, doing: &str) -> String {
+        format!("error when {doing} {}: ", self.source())
+    }
+
+    fn retrieving(&self, cause: Error) -> ApplyError {
+        let (resource, namespace) = (
+            &self.path.collection.resource,
+            &self.path.collection.namespace,
+        );
+        let Gvk { group, version, .. } = &resource.gvk;
+        let context = format!(
+            "error when retrieving current configuration of:\nResource: \"{group}/{version}, Resource={}\", GroupVersionKind: \"{}\"\n\
+             Name: {:?}, Namespace: {namespace:?}\nfrom server for: {}: ",
+            resource.plural,
+            resource.gvk,
+            self.path.name,
+            self.source()
+        );
+        ApplyError { context, cause }
+    }
+}
+
+fn no_mapping(manifest: &Value) -> Error {
+    let (name, kind) = (manifest.name(), manifest.kind());
+    Error::Invalid(format!(
+        "resource mapping not found for name: {name:?} namespace: {:?} from \"{}/{name}\": no matches for kind {kind:?} in version {:?}\n\
+         ensure CRDs are installed first",
+        manifest.namespace(),
+        kind.to_lowercase(),
+        manifest.str_at(&["apiVersion"])
+    ))
+}
