@@ -4,9 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use tiphys_argocd::names::{annotation, finalizer};
-use tiphys_argocd::{
-    Application, Directives, HealthStatus, HookDeletePolicy, HookType, Options, ResourceResult,
-};
+use tiphys_argocd::{Application, Directives, HealthStatus, HookDeletePolicy, HookType, Options};
 use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
 
 use crate::request::{Seen, Sighting, Subject};
@@ -90,6 +88,14 @@ pub struct Inventory {
     pub targets: Vec<Value>,
 }
 
+impl Inventory {
+    /// The kinds about which the deletion of `app` will ask its [`Surroundings`].
+    pub fn kinds(&self, app: &Application) -> HashSet<Gvk> {
+        let synced = last_synced(app).map(|(gvk, _)| gvk);
+        self.targets.iter().map(Value::gvk).chain(synced).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum DeletionAction {
     /// Send these, in any order or at once, and pass each reply to [`Deletion::handle_reply`].
@@ -158,8 +164,10 @@ impl<'a> Deletion<'a> {
             }
         }
         if let Stage::Cascade(_) = stage {
-            for (gvk, key) in deletion.remembered() {
-                if keys.insert(key.clone()) {
+            for (gvk, key) in last_synced(app) {
+                if let Some(key) = deletion.address(&gvk, key)
+                    && keys.insert(key.clone())
+                {
                     deletion.add(gvk, key, None, Origin::Status);
                 }
             }
@@ -430,28 +438,30 @@ impl<'a> Deletion<'a> {
         hook
     }
 
-    /// What the last sync applied.
-    fn remembered(&self) -> Vec<(Gvk, ObjectKey)> {
-        let state = self.app.status.operation_state.iter();
-        let results = state
-            .flat_map(|state| &state.sync_result)
-            .flat_map(|r| &r.resources);
-        let address = |result: &ResourceResult| {
-            let mut key = result.key();
-            let gvk = Gvk {
-                group: key.group.clone(),
-                version: result.version.clone(),
-                kind: key.kind.clone(),
-            };
-            match self.world.served(&gvk) {
-                Served::Namespaced => {}
-                Served::ClusterScoped => key.namespace.clear(),
-                _ => return None,
-            }
-            Some((gvk, key))
-        };
-        results.filter_map(address).collect()
+    fn address(&self, gvk: &Gvk, mut key: ObjectKey) -> Option<ObjectKey> {
+        match self.world.served(gvk) {
+            Served::Namespaced => {}
+            Served::ClusterScoped => key.namespace.clear(),
+            _ => return None,
+        }
+        Some(key)
     }
+}
+
+/// What the last sync applied.
+fn last_synced(app: &Application) -> impl Iterator<Item = (Gvk, ObjectKey)> {
+    let state = app.status.operation_state.iter();
+    let results = state
+        .flat_map(|state| &state.sync_result)
+        .flat_map(|r| &r.resources);
+    results.map(|result| {
+        let gvk = Gvk {
+            group: result.group.clone(),
+            version: result.version.clone(),
+            kind: result.kind.clone(),
+        };
+        (gvk, result.key())
+    })
 }
 
 fn is_unread(item: &Item) -> bool {

@@ -23,7 +23,7 @@ pub use finalizers::match_hook_finalizers;
 pub use gate::{Clearance, clear, refuse_invalid};
 pub use request::{ApplyMethod, ApplyMode, Propagation, Reply, Request, Verb};
 pub use run::{Outcome, Pause, Run};
-pub use step::{Action, Observation, Pair, Step};
+pub use step::{Action, Observation, Pair, Step, managed_namespace};
 pub use surroundings::{Claim, HealthCheck, Served, Surroundings};
 
 /// The annotation that ties a hook to the one run that created it.

@@ -76,6 +76,17 @@ impl Run {
         self.state.phase == OperationPhase::Terminating
     }
 
+    /// Whether the Application shows that the operation has started.
+    pub fn is_stored(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// Whether something has been applied whose health is still open.
+    pub fn has_running_tasks(&self) -> bool {
+        let mut results = self.state.sync_result.iter().flat_map(|r| &r.resources);
+        results.any(|result| result.hook_phase == Some(OperationPhase::Running))
+    }
+
     /// What is left of the wait before the next attempt. While there is one, take no step.
     pub fn backoff(&self, now: Timestamp) -> Option<Duration> {
         let state = &self.state;

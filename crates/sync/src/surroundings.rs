@@ -7,7 +7,7 @@ use tiphys_argocd::{ClusterSecret, Health, Project, Tracking};
 use tiphys_object::{Gvk, Manifest, ObjectKey};
 
 /// Judges a live object. `None` is for a kind without a health check.
-pub type HealthCheck<'a> = dyn Fn(&Value) -> Result<Option<Health>, String> + Sync + 'a;
+pub type HealthCheck<'a> = dyn Fn(&Value) -> Result<Option<Health>, String> + Send + Sync + 'a;
 
 /// Facts that were gathered before the step began, and rules that need no I/O.
 pub struct Surroundings<'a> {
@@ -15,7 +15,7 @@ pub struct Surroundings<'a> {
     pub cluster: &'a ClusterSecret,
     pub claim: Claim<'a>,
     /// Discovery's word on each kind that the step may touch.
-    pub kinds: HashMap<Gvk, Served>,
+    pub kinds: &'a HashMap<Gvk, Served>,
     pub health: &'a HealthCheck<'a>,
 }
 

@@ -11,16 +11,18 @@ mod plan;
 mod task;
 mod wave;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
 use tiphys_argocd::{Application, Condition, ConditionType, SyncOperation};
+use tiphys_object::{Gvk, Manifest};
 
 use self::closing::Sweep;
 use self::plan::Planner;
+pub use self::plan::managed_namespace;
 use self::task::Task;
 use crate::{Outcome, Reply, Request, Run, Surroundings, Verb, refuse_invalid};
 
@@ -42,6 +44,16 @@ pub struct Observation {
     pub revisions: Vec<String>,
     /// What went wrong. With an error here the rest may be incomplete, or empty.
     pub conditions: Vec<Condition>,
+}
+
+impl Observation {
+    /// The kinds about which the step will ask its [`Surroundings`].
+    pub fn kinds(&self) -> HashSet<Gvk> {
+        let resources =
+            (self.pairs.iter()).filter_map(|pair| pair.target.as_ref().or(pair.live.as_ref()));
+        let kinds = resources.chain(&self.hooks).map(Value::gvk);
+        kinds.chain([Gvk::new("v1", "Namespace")]).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

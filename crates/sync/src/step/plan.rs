@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 use tiphys_argocd::names::{annotation, finalizer};
-use tiphys_argocd::{Application, Directives, OperationState, SyncOperation, SyncPhase};
+use tiphys_argocd::{
+    Application, Directives, ManagedNamespaceMetadata, OperationState, SyncOperation, SyncPhase,
+};
 use tiphys_object::{Manifest, ObjectKey};
 
 use super::task::{Task, Work};
@@ -123,25 +125,14 @@ impl Planner<'_> {
         let managed = self.app.spec.managed_namespace_metadata();
         // Whoever stored the first result had seen to the Namespace's existence.
         let has_begun = (self.state.sync_result.as_ref()).is_some_and(|r| !r.resources.is_empty());
-        let mut namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let namespace =
+            managed.map_or_else(|| bare_namespace(name), |it| managed_namespace(name, it));
         if !self.sync.options().has("CreateNamespace=true")
             || name.is_empty()
             || wanted.includes(&namespace)
             || (has_begun && managed.is_none())
         {
             return None;
-        }
-        // Stock's typed Namespace has these, and they end up in last-applied-configuration.
-        namespace.set_at(&["spec"], json!({}));
-        namespace.set_at(&["status"], json!({}));
-        if let Some(managed) = managed {
-            if !managed.labels.is_empty() {
-                namespace.set_at(&["metadata", "labels"], json!(managed.labels));
-            }
-            namespace.set_at(&["metadata", "annotations"], json!(managed.annotations));
-            let options = ["metadata", "annotations", annotation::SYNC_OPTIONS];
-            namespace.set_at(&options, "ServerSideApply=true".into());
         }
         let mut task = Task::new(&namespace, None, SyncPhase::PreSync, "");
         task.work = Work::Namespace(namespace);
@@ -158,6 +149,24 @@ impl Planner<'_> {
             }
         }
     }
+}
+
+/// The destination Namespace with an Application's `managedNamespaceMetadata`. Server-side apply
+/// leaves other people's labels and annotations alone.
+pub fn managed_namespace(name: &str, managed: &ManagedNamespaceMetadata) -> Value {
+    let mut namespace = bare_namespace(name);
+    if !managed.labels.is_empty() {
+        namespace.set_at(&["metadata", "labels"], json!(managed.labels));
+    }
+    namespace.set_at(&["metadata", "annotations"], json!(managed.annotations));
+    let options = ["metadata", "annotations", annotation::SYNC_OPTIONS];
+    namespace.set_at(&options, "ServerSideApply=true".into());
+    namespace
+}
+
+/// Stock's has the empty members too, and they end up in last-applied-configuration.
+fn bare_namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {}, "status": {}})
 }
 
 /// Whether `live`, which no manifest asks for, is this Application's to prune. It is asked of the

@@ -331,9 +331,10 @@ fn a_prune_spares_a_desired_object_seen_under_a_second_group() {
     );
     tiphys_argocd::Tracking::default().stamp(&mut alias, "shop", "web");
     let live = [plain("Deployment/web"), alias].map(|object| with(object, uid.clone()));
+    let world = World::new([plain("Deployment/web")]).holding(live);
     assert_eq!(
-        prune(World::new([plain("Deployment/web")]).holding(live)).len(),
-        2
+        world.sync(json!({"prune": true})).changes(),
+        ["update Deployment/web"]
     );
 }
 

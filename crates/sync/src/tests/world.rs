@@ -519,7 +519,7 @@ impl Facts {
                 tracking: &self.tracking,
                 instance: "shop",
             },
-            kinds: self.kinds.clone(),
+            kinds: &self.kinds,
             health: &|live| Ok(assess(live).map(|status| Health::new(status, ""))),
         }
     }
