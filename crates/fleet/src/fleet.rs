@@ -41,6 +41,12 @@ impl Fleet {
         self.0.gate.permit(destination, hash, Instant::now())
     }
 
+    /// Leave to do what belongs to no Application, if this replica is the planner. For a moment two
+    /// replicas may both have it.
+    pub fn planner_permit(&self) -> Result<Permit, NotOwner> {
+        self.0.gate.planner_permit(Instant::now())
+    }
+
     pub fn holdings(&self) -> watch::Receiver<Arc<Holdings>> {
         self.0.holdings.clone()
     }

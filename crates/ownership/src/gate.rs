@@ -16,6 +16,7 @@ pub struct Gate {
     origin: (Instant, Time),
     shared: Arc<Shared>,
     doors: Mutex<BTreeMap<Destination, Door>>,
+    planner: Mutex<Option<Permit>>,
 }
 
 #[derive(Debug, Default)]
@@ -37,6 +38,7 @@ impl Gate {
             origin: (instant, time),
             shared: Arc::new(Shared::new(instant, work_ended)),
             doors: Mutex::default(),
+            planner: Mutex::default(),
         }
     }
 
@@ -76,8 +78,16 @@ impl Gate {
         }
     }
 
+    /// Leave to do what belongs to no Application. For a moment two replicas may both have it, so
+    /// that must be harmless to do twice.
+    pub fn planner_permit(&self, now: Instant) -> Result<Permit, NotOwner> {
+        let permit = self.planner.lock().clone().ok_or(NotOwner::Unassigned)?;
+        permit.check(now).map(|()| permit)
+    }
+
     /// Revokes every Permit and issues no more, for when the protocol can no longer run.
-    pub fn close(&self) {
+    pub fn close(mut self: &Self) {
+        self.set_planner(false);
         for door in std::mem::take(&mut *self.doors.lock()).values() {
             let tickets = door
                 .tickets
@@ -96,6 +106,15 @@ fn phase_at(holds: &[Hold], hash: AppHash) -> Option<Phase> {
 impl Issuer for &Gate {
     fn renew(&mut self, expires: Time) {
         *self.shared.lease_expires.lock() = self.instant(expires);
+    }
+
+    fn set_planner(&mut self, is_planner: bool) {
+        let mut planner = self.planner.lock();
+        if is_planner {
+            planner.get_or_insert_with(|| Permit::new(self.shared.clone()));
+        } else if let Some(permit) = planner.take() {
+            permit.0.revoke();
+        }
     }
 
     fn set(&mut self, destination: &Destination, holds: &[Hold]) {

@@ -1,10 +1,13 @@
-//! A Permit for the tests of other crates, with the means to take it away.
+//! For the tests of other crates: a Permit with the means to take it away, and a replica that a
+//! model checker can copy together with its Permits.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::Permit;
 use crate::permit::{Shared, Standing};
+pub use crate::replica::{Hold, Issuer, Phase};
+use crate::time::Timing;
+use crate::{Output, Permit, Replica, ReplicaId, Settings, Time};
 
 /// A Permit that lasts a day.
 pub fn permit() -> Permit {
@@ -29,4 +32,21 @@ pub fn drain(permit: &Permit) {
 /// Does to `permit` what the end of a handoff does.
 pub fn revoke(permit: &Permit) {
     permit.0.revoke();
+}
+
+/// A replica that renews every `renew` milliseconds, and is otherwise the one that ships.
+pub fn replica(id: ReplicaId, settings: Settings, renew: u64) -> Replica {
+    Replica::with_timing(
+        id,
+        settings,
+        Timing {
+            renew,
+            ..Timing::STANDARD
+        },
+    )
+}
+
+/// [`Replica::poll_output`] with something else in the gate's place.
+pub fn poll_output(replica: &mut Replica, now: Time, issuer: &mut impl Issuer) -> Option<Output> {
+    replica.poll_with(now, issuer)
 }

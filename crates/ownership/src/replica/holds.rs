@@ -3,8 +3,9 @@
 use crate::{Destination, Slice, Time};
 
 /// Hands out Permits as the protocol directs: the [`Gate`](crate::Gate), or the model checker.
-pub(crate) trait Issuer {
+pub trait Issuer {
     fn renew(&mut self, expires: Time);
+    fn set_planner(&mut self, is_planner: bool);
     /// From now on issues Permits only for the serving holds, and marks the rest as they say.
     fn set(&mut self, destination: &Destination, holds: &[Hold]);
     /// Whether a Permit in `slice` is still alive.
@@ -12,14 +13,14 @@ pub(crate) trait Issuer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Hold {
+pub struct Hold {
     pub slice: Slice,
     pub phase: Phase,
 }
 
 /// A hold only ever moves down this list, and then ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Phase {
+pub enum Phase {
     Serving,
     /// Finishing work already begun; starting none.
     Draining {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use self::claim::Claim;
-pub(crate) use self::holds::{Hold, Issuer, Phase};
+pub use self::holds::{Hold, Issuer, Phase};
 use self::lease::{Membership, OwnLease};
 use self::passes::Due;
 use self::peers::{Peers, Roster};

@@ -209,6 +209,7 @@ impl Replica {
             patience: VACANCY + vacant * VACANCY_PER_DESTINATION,
             ..self.scene(now)
         };
+        issuer.set_planner(scene.is_joined && scene.is_planner());
         let mut effects = Effects {
             alarm: Alarm::new(now),
             outbox: &mut outbox,
