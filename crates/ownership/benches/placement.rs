@@ -40,11 +40,14 @@ fn main() {
             loads,
         };
         let [mut on_one, mut at_rest] = [Board::default(), Board::default()];
-        on_one.settle(&Input {
-            replicas: &replicas[..1],
-            ..input
-        });
-        at_rest.settle(&input);
+        on_one.settle(
+            Placer::default(),
+            &Input {
+                replicas: &replicas[..1],
+                ..input
+            },
+        );
+        at_rest.settle(Placer::default(), &input);
         print!("{method:<20}");
         for board in [Board::default(), on_one, at_rest] {
             print!("{:>12.1}", time(&board, &input).as_secs_f64() * 1000.0);

@@ -74,9 +74,8 @@ impl Board {
         moves
     }
 
-    /// Lets a new planner work until it has nothing more to do, however long it waits.
-    pub fn settle(&mut self, input: &Input<'_>) {
-        let mut placer = Placer::default();
+    /// Lets a planner work until it has nothing more to do, however long it waits.
+    pub fn settle(&mut self, mut placer: Placer, input: &Input<'_>) {
         let (mut now, mut quiet_rounds) = (Duration::ZERO, 0);
         // Each round moves something, or is one of three in a row that end the work.
         for _ in 0..10 * (input.clusters.len() + input.replicas.len() + 1) {

@@ -213,7 +213,11 @@ impl<'a> Layout<'a> {
             this.groups.push(group);
         }
         this.fair_share = shared / this.sharers.len() as u64;
-        for group in &mut this.groups {
+        this
+    }
+
+    pub fn find_large_clusters(&mut self) {
+        for group in &mut self.groups {
             let is_split = group.holders().nth(1).is_some();
             let (fewest, percent, watch) = match is_split {
                 true => (MERGE_BELOW, MERGE_UP_TO_PERCENT, group.cost.watch / 2),
@@ -221,9 +225,8 @@ impl<'a> Layout<'a> {
             };
             group.is_large = group.applications >= fewest
                 && group.work() > watch
-                && group.weight() > this.fair_share / 100 * percent;
+                && group.weight() > self.fair_share / 100 * percent;
         }
-        this
     }
 
     fn part(

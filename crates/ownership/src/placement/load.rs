@@ -41,6 +41,14 @@ pub struct Load {
     pub events_a_minute: u64,
 }
 
+impl Load {
+    /// Memory and time in one figure, as placement weighs them.
+    pub fn weight(&self) -> u64 {
+        let cost = Cost::measured([self].into_iter());
+        cost.map_or(0, |cost| cost.of(self.applications as usize))
+    }
+}
+
 /// A holder's raw counters for one destination.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {

@@ -49,6 +49,7 @@ pub struct Placer {
     sharers_since: Duration,
     estimates: Estimates,
     stock: StockShards,
+    keeps_clusters_whole: bool,
 }
 
 /// Whether whole clusters may move for the sake of balance.
@@ -65,6 +66,14 @@ enum Phase {
 }
 
 impl Placer {
+    /// One that splits no cluster, so that its plan can be written down as pins.
+    pub fn keeping_clusters_whole() -> Self {
+        Self {
+            keeps_clusters_whole: true,
+            ..Self::default()
+        }
+    }
+
     /// `now` is the time since any fixed moment. `assignments` gives the slices in a destination's
     /// record in hash order, and nothing if it has no record.
     pub fn plan<A>(
@@ -82,6 +91,9 @@ impl Placer {
         self.note_sharers(now, input.replicas, &homes);
         let costs = self.estimates.update(now, input);
         let mut layout = Layout::new(input, &homes, costs, assignments);
+        if !self.keeps_clusters_whole {
+            layout.find_large_clusters();
+        }
 
         layout.house_the_homeless();
         if layout.merge(now.saturating_sub(self.sharers_since) >= PATIENCE) {

@@ -1,0 +1,61 @@
+//! An Application named on the command line.
+
+use std::str::FromStr;
+
+use anyhow::Context;
+use tiphys_argocd::Application;
+use tiphys_cluster::{ObjectPath, Resource};
+
+use crate::kubectl::Hub;
+
+/// `NAME` in Argo CD's namespace, or `NAMESPACE/NAME`, as the `argocd` command spells it.
+#[derive(Clone, Debug)]
+pub struct ApplicationName {
+    namespace: Option<String>,
+    name: String,
+}
+
+impl FromStr for ApplicationName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (namespace, name) = match text.split('/').collect::<Vec<_>>()[..] {
+            // The second is what `kubectl get -o name` prints.
+            [name] | ["application.argoproj.io", name] if !name.is_empty() => (None, name),
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
+                (Some(namespace.to_owned()), name)
+            }
+            _ => return Err("expected NAME or NAMESPACE/NAME"),
+        };
+        Ok(Self {
+            namespace,
+            name: name.to_owned(),
+        })
+    }
+}
+
+impl ApplicationName {
+    fn namespace<'a>(&'a self, hub: &'a Hub) -> &'a str {
+        self.namespace.as_deref().unwrap_or(&hub.namespace)
+    }
+
+    pub fn path(&self, hub: &Hub) -> ObjectPath {
+        Resource::applications().object(self.namespace(hub), &self.name)
+    }
+}
+
+pub async fn get(hub: &Hub, wanted: &ApplicationName) -> anyhow::Result<Application> {
+    let (namespace, name) = (wanted.namespace(hub), &wanted.name);
+    let cannot_read = || format!("cannot read the Application {namespace}/{name}");
+    let stored = hub
+        .connection
+        .get(&wanted.path(hub))
+        .await
+        .with_context(cannot_read)?;
+    let stored = stored.with_context(|| {
+        format!(
+            "there is no Application {name} in the namespace {namespace}: check the name and -n"
+        )
+    })?;
+    serde_json::from_slice(&stored).with_context(cannot_read)
+}

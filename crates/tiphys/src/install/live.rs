@@ -1,0 +1,139 @@
+//! Reads an install from its hub. Only the Applications are needed; the rest is taken if allowed.
+
+use anyhow::{Context, ensure};
+use futures::StreamExt;
+use serde_json::Value;
+use tiphys_argocd::names::label;
+use tiphys_cluster::{Collection, Connection, Error, Resource, WatchEvent, watch};
+use tiphys_fleet::FleetView;
+use tiphys_object::Manifest;
+
+use super::{App, Install, SHARD_MAP, workload};
+use crate::kubectl::Hub;
+
+impl Install {
+    pub async fn read(hub: &Hub) -> anyhow::Result<Self> {
+        let Hub {
+            connection,
+            namespace,
+        } = hub;
+        let workloads = |kind, plural| {
+            let (key, value) = workload::LABEL;
+            let all = Resource::namespaced("apps/v1", kind, plural).within(namespace);
+            list(connection, all.labels(format!("{key}={value}")), Some)
+        };
+        let secrets = Resource::secrets().within(namespace);
+        let secrets = secrets.labels(format!("{}=cluster", label::SECRET_TYPE));
+        let (secrets, config_maps, stateful_sets, deployments, fleet) = tokio::join!(
+            list(connection, secrets, |object| super::secret(&object)),
+            list(connection, Resource::config_maps().within(namespace), Some),
+            workloads("StatefulSet", "statefulsets"),
+            workloads("Deployment", "deployments"),
+            FleetView::load(connection, namespace),
+        );
+
+        let mut this = Self {
+            namespace: namespace.clone(),
+            ..Self::default()
+        };
+        let lost = "clusters are known only as Applications spell them, and pins and stock's shard \
+                    numbers not at all";
+        this.secrets = this.if_allowed(secrets, "Secrets", lost)?;
+        let lost = format!("settings are assumed to be the defaults, and {SHARD_MAP} is not read");
+        let config_maps = this.if_allowed(config_maps, "ConfigMaps", &lost)?;
+        config_maps
+            .iter()
+            .flatten()
+            .for_each(|object| this.add_config_map(object));
+        let lost = "the controller's replica count and settings may be unknown";
+        let mut workloads = this
+            .if_allowed(stateful_sets, "StatefulSets", lost)?
+            .unwrap_or_default();
+        workloads.extend(
+            this.if_allowed(deployments, "Deployments", lost)?
+                .into_iter()
+                .flatten(),
+        );
+        this.choose_workload(&workloads);
+        let lost = "the ownership records of Tiphys, if there are any, are not read";
+        this.fleet = this.if_allowed(fleet, "Leases", lost)?.unwrap_or_default();
+        this.apps = this
+            .read_apps(connection)
+            .await
+            .context("cannot list Applications")?;
+
+        // A report on the wrong namespace would look like one on a healthy install.
+        ensure!(
+            !this.apps.is_empty() || this.config_maps.contains_key("argocd-cm"),
+            "found neither Applications nor argocd-cm in the namespace {namespace}: \
+             name Argo CD's namespace with -n"
+        );
+        Ok(this)
+    }
+
+    fn if_allowed<T>(
+        &mut self,
+        result: Result<T, Error>,
+        what: &str,
+        lost: &str,
+    ) -> anyhow::Result<Option<T>> {
+        if result.as_ref().is_err_and(is_forbidden) {
+            self.gaps
+                .push(format!("You may not list {what}, so {lost}."));
+            return Ok(None);
+        }
+        result
+            .map(Some)
+            .with_context(|| format!("cannot list {what}"))
+    }
+
+    async fn read_apps(&mut self, connection: &Connection) -> Result<Vec<App>, Error> {
+        let own = &self.namespace;
+        let patterns = self
+            .workload
+            .as_ref()
+            .map(|workload| workload.application_namespaces());
+        let served = |object: Value| {
+            let is_guest = match &patterns {
+                Some(patterns) => patterns.matches(object.namespace()),
+                None => object.str_at(&["status", "controllerNamespace"]) == own,
+            };
+            (is_guest || object.namespace() == own).then(|| App::of(&object))
+        };
+        if patterns
+            .as_ref()
+            .is_none_or(|patterns| !patterns.is_empty())
+        {
+            match list(connection, Resource::applications().everywhere(), served).await {
+                Err(error) if is_forbidden(&error) => self.gaps.push(format!(
+                    "You may not list Applications outside {own}, so any there are left out."
+                )),
+                result => return result,
+            }
+        }
+        list(connection, Resource::applications().within(own), served).await
+    }
+}
+
+fn is_forbidden(error: &Error) -> bool {
+    error.code() == Some(403)
+}
+
+/// Reduces each object as it arrives, since all Applications together may not fit in memory.
+async fn list<T>(
+    connection: &Connection,
+    collection: Collection,
+    reduce: impl Fn(Value) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    let mut events = watch(connection, collection);
+    let mut kept = Vec::new();
+    while let Some(event) = events.next().await {
+        match event {
+            WatchEvent::ListStarted => kept.clear(),
+            WatchEvent::Listed(object) => kept.extend(reduce(serde_json::from_slice(&object)?)),
+            WatchEvent::Failed(error) => return Err(error),
+            _ => break,
+        }
+    }
+    Ok(kept)
+}

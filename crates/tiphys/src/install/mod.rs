@@ -1,0 +1,123 @@
+//! What the commands know about one install of Argo CD, stock or not, from the hub or from files.
+
+mod app;
+mod files;
+#[cfg(test)]
+pub mod fixtures;
+mod live;
+mod owners;
+mod site;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use tiphys_argocd::{Clusters, Secret, SecretObject, Time, go};
+use tiphys_fleet::FleetView;
+use tiphys_object::Manifest;
+
+pub use self::app::{App, Operation};
+pub use self::owners::{Standing, is_silent, wall_time};
+pub use self::site::Site;
+pub use self::workload::Workload;
+
+pub const SHARD_MAP: &str = "argocd-app-controller-shard-cm";
+pub const DEFAULT_STALE_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Install {
+    pub namespace: String,
+    pub apps: Vec<App>,
+    /// The cluster Secrets, if they could be read.
+    pub secrets: Option<Vec<SecretObject>>,
+    /// The data of each ConfigMap, by name.
+    pub config_maps: BTreeMap<String, BTreeMap<String, String>>,
+    /// The controller's StatefulSet or Deployment.
+    pub workload: Option<Workload>,
+    /// The ownership records. They are empty under stock.
+    pub fleet: FleetView,
+    /// What could not be read, each as a sentence that says what is lost by it.
+    pub gaps: Vec<String>,
+}
+
+/// One entry of the shard ConfigMap of stock's dynamic mode.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Slot {
+    pub shard_number: i64,
+    pub controller_name: String,
+    pub heartbeat_time: Option<Time>,
+}
+
+impl Install {
+    /// A key of `argocd-cm`.
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.config_maps
+            .get("argocd-cm")?
+            .get(key)
+            .map(String::as_str)
+    }
+
+    /// How long an Application may go unchecked, or `None` if periodic checks are off.
+    pub fn stale_after(&self) -> Option<Duration> {
+        let setting = |key, default| {
+            let value = self.setting(key).and_then(go::parse_duration);
+            value.unwrap_or(Duration::from_secs(default))
+        };
+        let period = setting("timeout.reconciliation", 120);
+        let longest = period + setting("timeout.reconciliation.jitter", 60);
+        (!period.is_zero()).then(|| DEFAULT_STALE_AFTER.max(3 * longest))
+    }
+
+    pub fn clusters(&self) -> Clusters {
+        let local_enabled = self.setting("cluster.inClusterEnabled") != Some("false");
+        Clusters::new(self.secrets.iter().flatten(), local_enabled)
+    }
+
+    pub fn shard_map(&self) -> Option<serde_json::Result<Vec<Slot>>> {
+        let text = self
+            .config_maps
+            .get(SHARD_MAP)?
+            .get("shardControllerMapping")?;
+        Some(serde_json::from_str(text))
+    }
+
+    fn add_config_map(&mut self, object: &Value) {
+        self.config_maps
+            .insert(object.name().to_owned(), texts(&object["data"]).collect());
+    }
+
+    /// Needs the ConfigMaps, from which the pod's environment may come. Of two workloads, as a
+    /// switch of mode leaves behind, the one with more replicas counts.
+    fn choose_workload(&mut self, candidates: &[Value]) {
+        let workloads = candidates
+            .iter()
+            .filter_map(|it| Workload::of(it, &self.config_maps));
+        self.workload = workloads.max_by_key(|workload| workload.replicas);
+    }
+}
+
+/// `None` if it is not a Secret that Kubernetes would accept.
+fn secret(object: &Value) -> Option<SecretObject> {
+    let mut secret = SecretObject::deserialize(object).ok()?;
+    secret
+        .data
+        .extend(texts(&object["stringData"]).map(|(key, text)| (key, Secret::new(text))));
+    Some(secret)
+}
+
+/// A map of strings, in which a hand-written file may have left a number unquoted.
+fn texts(map: &Value) -> impl Iterator<Item = (String, String)> {
+    let entries = map.as_object().into_iter().flatten();
+    entries.filter_map(|(key, value)| Some((key.clone(), text(value)?)))
+}
+
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Null => None,
+        other => Some(other.to_string()),
+    }
+}

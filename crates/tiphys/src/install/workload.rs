@@ -1,0 +1,171 @@
+//! The controller's StatefulSet or Deployment, and the settings that its pods start with.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde_json::Value;
+use tiphys_argocd::{NamespacePatterns, go};
+use tiphys_object::Manifest;
+use tiphys_ownership::placement::Method;
+
+/// Stock's manifests and chart both label the workload so, whatever they name it.
+pub const LABEL: (&str, &str) = ("app.kubernetes.io/name", "argocd-application-controller");
+
+#[derive(Clone, Debug, Default)]
+pub struct Workload {
+    pub kind: String,
+    pub name: String,
+    pub replicas: u32,
+    pub service_account: String,
+    /// The container's `command` and `args`.
+    pub args: Vec<String>,
+    /// Without the variables that come from Secrets or from the pod's own fields.
+    pub env: BTreeMap<String, String>,
+}
+
+impl Workload {
+    /// `None` for any other object.
+    pub fn of(
+        object: &Value,
+        config_maps: &BTreeMap<String, BTreeMap<String, String>>,
+    ) -> Option<Self> {
+        let pod = object.at(&["spec", "template", "spec"])?;
+        let containers = pod.list_at(&["containers"]);
+        let is_controller = |it: &&Value| it.str_at(&["name"]).ends_with("application-controller");
+        let container = containers
+            .iter()
+            .find(is_controller)
+            .or(containers.first())?;
+        if object.label(LABEL.0) != Some(LABEL.1) && object.name() != LABEL.1 {
+            return None;
+        }
+
+        let imported = container.list_at(&["envFrom"]).iter().flat_map(|source| {
+            let data = config_maps.get(source.str_at(&["configMapRef", "name"]));
+            let prefixed = |(key, value): (&String, &String)| {
+                (
+                    format!("{}{key}", source.str_at(&["prefix"])),
+                    value.clone(),
+                )
+            };
+            data.into_iter().flatten().map(prefixed)
+        });
+        let listed = container.list_at(&["env"]).iter().filter_map(|variable| {
+            let from = |field| variable.str_at(&["valueFrom", "configMapKeyRef", field]);
+            let referenced = || config_maps.get(from("name"))?.get(from("key")).cloned();
+            let value = super::text(&variable["value"]).or_else(referenced)?;
+            Some((variable.str_at(&["name"]).to_owned(), value))
+        });
+        let args = ["command", "args"]
+            .into_iter()
+            .flat_map(|list| container.list_at(&[list]));
+        Some(Self {
+            kind: object.kind().to_owned(),
+            name: object.name().to_owned(),
+            replicas: object
+                .i64_at(&["spec", "replicas"])
+                .unwrap_or(1)
+                .try_into()
+                .ok()?,
+            service_account: pod["serviceAccountName"]
+                .as_str()
+                .unwrap_or("default")
+                .to_owned(),
+            args: args.filter_map(super::text).collect(),
+            env: imported.chain(listed).collect(),
+        })
+    }
+
+    /// The flag's last value, or else the variable's.
+    fn setting(&self, flag: &str, variable: &str) -> Option<&str> {
+        let given = self.args.iter().enumerate().rev().find_map(|(index, arg)| {
+            match arg.strip_prefix(flag)? {
+                "" => {
+                    let next = self
+                        .args
+                        .get(index + 1)
+                        .filter(|next| !next.starts_with('-'));
+                    Some(next.map_or("true", String::as_str))
+                }
+                rest => rest.strip_prefix('='),
+            }
+        });
+        given
+            .or(self.env.get(variable).map(String::as_str))
+            .filter(|value| !value.is_empty())
+    }
+
+    pub fn is_dynamic(&self) -> bool {
+        let flag = "--dynamic-cluster-distribution-enabled";
+        let value = self.setting(flag, "ARGOCD_ENABLE_DYNAMIC_CLUSTER_DISTRIBUTION");
+        value.and_then(go::parse_bool) == Some(true)
+    }
+
+    /// `None` if none is set, which means `legacy` to stock and `balanced` to Tiphys.
+    pub fn method(&self) -> Option<Method> {
+        let name = self.setting("--sharding-method", "ARGOCD_CONTROLLER_SHARDING_ALGORITHM")?;
+        Some(name.parse().unwrap_or(Method::Legacy))
+    }
+
+    /// The number of shards over which its pods divide the clusters.
+    pub fn shard_count(&self) -> u32 {
+        let configured = || self.env.get("ARGOCD_CONTROLLER_REPLICAS")?.parse().ok();
+        let count = if self.is_dynamic() {
+            Some(self.replicas)
+        } else {
+            configured()
+        };
+        count.unwrap_or(1).max(1)
+    }
+
+    pub fn application_namespaces(&self) -> NamespacePatterns {
+        let list = self.setting("--application-namespaces", "ARGOCD_APPLICATION_NAMESPACES");
+        let patterns = list.into_iter().flat_map(|list| list.split(','));
+        NamespacePatterns::new(&patterns.map(|it| it.trim().to_owned()).collect::<Vec<_>>())
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[track_caller]
+    fn check(container: Value, expected: (Option<Method>, u32)) {
+        let params = [
+            ("algorithm".into(), "round-robin".into()),
+            ("REPLICAS".into(), "7".into()),
+        ];
+        let object = json!({
+            "metadata": {"name": LABEL.1},
+            "spec": {"replicas": 4, "template": {"spec": {"containers": [container]}}},
+        });
+        let workload = Workload::of(&object, &[("params".into(), params.into())].into()).unwrap();
+        assert_eq!((workload.method(), workload.shard_count()), expected);
+    }
+
+    #[test]
+    fn settings_come_from_flags_variables_and_config_maps() {
+        let from = json!({"configMapKeyRef": {"name": "params", "key": "algorithm"}});
+        let env = json!([{"name": "ARGOCD_CONTROLLER_SHARDING_ALGORITHM", "valueFrom": from}]);
+        check(json!({}), (None, 1));
+        check(json!({"env": env}), (Some(Method::RoundRobin), 1));
+        check(
+            json!({"env": env, "args": ["--sharding-method", "odd"]}),
+            (Some(Method::Legacy), 1),
+        );
+        check(
+            json!({"args": ["--dynamic-cluster-distribution-enabled"]}),
+            (None, 4),
+        );
+        let import = json!({"prefix": "ARGOCD_CONTROLLER_", "configMapRef": {"name": "params"}});
+        check(json!({"envFrom": [import]}), (None, 7));
+    }
+}
