@@ -1,0 +1,163 @@
+//! Notices a stock controller running beside this one, as happens during a rolling image swap.
+//!
+//! Stock knows nothing of our Leases, so the only safe answer is to stand aside until it has gone.
+
+use std::collections::BTreeMap;
+
+use futures::StreamExt;
+use serde_json::Value;
+use tiphys_cluster::Resource;
+use tiphys_object::Manifest;
+use tokio::sync::watch;
+
+use crate::hub::{Mirror, follow};
+use crate::{StartError, World};
+
+const STOCK_NAME: &str = "argocd-application-controller";
+
+/// A pod of the controller's workload, whichever program it runs.
+#[derive(Debug, PartialEq, Eq)]
+struct ControllerPod {
+    image: String,
+    has_ended: bool,
+}
+
+/// Returns once the pods have been listed, with the task that keeps the answer current.
+pub(crate) async fn watch(
+    world: &World,
+    host: String,
+) -> Result<
+    (
+        watch::Receiver<Vec<String>>,
+        impl Future<Output = ()> + use<>,
+    ),
+    StartError,
+> {
+    let (workload, health) = (
+        world.config.workload_name.clone(),
+        world.watch_health.clone(),
+    );
+    let read = move |json: &[u8]| {
+        let pod: Value = serde_json::from_slice(json).ok()?;
+        Some((pod.name().to_owned(), controller_pod(&pod, &workload)))
+    };
+    let mut updates = follow(
+        &world.hub,
+        Resource::pods().within(&world.config.namespace),
+        health.clone(),
+        read,
+    )
+    .boxed();
+    let mut pods = Mirror::default();
+    tokio::select! {
+        Some(listed) = updates.next() => pods.apply(listed),
+        error = health.hopeless() => return Err(error),
+    }
+    let (sender, receiver) = watch::channel(stock_pods(pods.iter(), &host));
+    let following = async move {
+        while let Some(update) = updates.next().await {
+            pods.apply(update);
+            let found = stock_pods(pods.iter(), &host);
+            sender.send_if_modified(|known| std::mem::replace(known, found) != *known);
+        }
+    };
+    Ok((receiver, following))
+}
+
+fn controller_pod(pod: &Value, workload: &str) -> Option<ControllerPod> {
+    let is_controller = pod
+        .label("app.kubernetes.io/name")
+        .is_some_and(|name| name == workload || name == STOCK_NAME)
+        || pod.label("app.kubernetes.io/component") == Some("application-controller");
+    let containers = pod.list_at(&["spec", "containers"]);
+    let controller = containers.iter().find(|container| {
+        container
+            .str_at(&["name"])
+            .ends_with("application-controller")
+    });
+    is_controller.then(|| ControllerPod {
+        image: controller
+            .or(containers.first())
+            .map_or("", |container| container.str_at(&["image"]))
+            .to_owned(),
+        has_ended: matches!(pod.str_at(&["status", "phase"]), "Succeeded" | "Failed"),
+    })
+}
+
+/// A pod counts as stock from its creation until it has ended, unless its image is this pod's own or
+/// has `tiphys` in its name. A doubt is settled towards standing aside.
+fn stock_pods<'a>(
+    pods: impl Iterator<Item = (&'a String, &'a Option<ControllerPod>)>,
+    host: &str,
+) -> Vec<String> {
+    let pods: BTreeMap<_, _> = pods
+        .filter_map(|(name, pod)| Some((name.as_str(), pod.as_ref()?)))
+        .collect();
+    let own_image = pods.get(host).map(|pod| &pod.image);
+    let is_stock = |pod: &ControllerPod| {
+        !pod.has_ended && !pod.image.contains("tiphys") && Some(&pod.image) != own_image
+    };
+    pods.iter()
+        .filter(|(_, pod)| is_stock(pod))
+        .map(|(name, _)| name.to_string())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Pods are `(name, name label, image, phase)`, and this replica is `c-0`.
+    #[track_caller]
+    fn check(pods: &[(&str, &str, &str, &str)], expected: &[&str]) {
+        let pods: BTreeMap<_, _> = (pods.iter())
+            .map(|(name, label, image, phase)| {
+                let pod = json!({
+                    "metadata": {"labels": {"app.kubernetes.io/name": label}},
+                    "spec": {"containers": [{"name": "proxy", "image": "mesh"}, {"name": STOCK_NAME, "image": image}]},
+                    "status": {"phase": phase},
+                });
+                (name.to_string(), controller_pod(&pod, "mine"))
+            })
+            .collect();
+        assert_eq!(stock_pods(pods.iter(), "c-0"), expected);
+    }
+
+    #[test]
+    fn a_stock_pod_counts_from_pending_until_it_has_ended() {
+        check(
+            &[
+                ("c-1", STOCK_NAME, "argocd:v3", "Pending"),
+                ("c-2", "mine", "argocd:v3", "Running"),
+            ],
+            &["c-1", "c-2"],
+        );
+        check(
+            &[
+                ("c-1", STOCK_NAME, "argocd:v3", "Failed"),
+                ("server", "argocd-server", "argocd:v3", "Running"),
+            ],
+            &[],
+        );
+    }
+
+    #[test]
+    fn other_tiphys_pods_are_not_stock() {
+        check(
+            &[
+                ("c-0", STOCK_NAME, "ours:2", "Running"),
+                ("c-1", STOCK_NAME, "ours:2", "Running"),
+            ],
+            &[],
+        );
+        check(
+            &[
+                ("c-0", STOCK_NAME, "tiphys:2", "Running"),
+                ("c-1", STOCK_NAME, "tiphys:1", "Running"),
+            ],
+            &[],
+        );
+    }
+}

@@ -1,0 +1,132 @@
+//! Settings, clusters, repositories and projects, compiled into one snapshot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tiphys_argocd::{
+    AppProject, Clusters, Problem, Projects, Repositories, SETTINGS_CONFIG_MAP, SecretObject,
+    Settings,
+};
+use tiphys_cluster::CacheRules;
+use tiphys_diff::{Rules, UpdateFilter};
+use tiphys_health::{Assessor, Scripts};
+
+use super::Mirror;
+
+/// Everything that an administrator has defined. A visit works from one snapshot throughout.
+pub struct Definitions {
+    /// While `settings_problem` is set, the last settings that could be read.
+    pub compiled: Arc<Compiled>,
+    /// Nothing is compared or synced while `argocd-cm` is missing or malformed: any guess could
+    /// change what is tracked, and so what is pruned.
+    pub settings_problem: Option<Problem>,
+    pub clusters: Clusters,
+    pub repositories: Repositories,
+    pub projects: Projects,
+    /// Everything that is malformed, each harming only what needs it.
+    pub problems: Vec<Problem>,
+}
+
+/// What follows from `argocd-cm` alone. It is the same `Arc` for as long as the settings are equal.
+pub struct Compiled {
+    pub settings: Arc<Settings>,
+    pub assessor: Arc<Assessor>,
+    pub diff_rules: Arc<Rules>,
+    pub cache_rules: Arc<CacheRules>,
+}
+
+/// The stored objects. One that cannot be decoded is `None`.
+#[derive(Default)]
+pub(crate) struct Inputs {
+    pub config_maps: Mirror<Option<ConfigMap>>,
+    pub secrets: Mirror<Option<SecretObject>>,
+    pub projects: Mirror<Option<AppProject>>,
+}
+
+#[derive(serde::Deserialize)]
+pub(crate) struct ConfigMap {
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+}
+
+impl Inputs {
+    pub fn are_listed(&self) -> bool {
+        self.config_maps.is_listed() && self.secrets.is_listed() && self.projects.is_listed()
+    }
+
+    fn settings(&self) -> Result<Settings, Problem> {
+        let problem = |message| Problem {
+            kind: "ConfigMap",
+            name: SETTINGS_CONFIG_MAP.into(),
+            message,
+        };
+        let Some(config_map) = self.config_maps.values().flatten().next() else {
+            let message = "it does not exist, or lacks the label app.kubernetes.io/part-of=argocd. Restore it";
+            return Err(problem(message.into()));
+        };
+        Settings::parse(&config_map.data)
+            .map_err(|error| problem(format!("`{}`: {}", error.key, error.message)))
+    }
+}
+
+pub(crate) struct Compiler {
+    pub scripts: Arc<Scripts>,
+    pub jq_timeout: Duration,
+}
+
+impl Compiler {
+    pub fn compile(&self, inputs: &Inputs, previous: Option<&Definitions>) -> Definitions {
+        let settings = inputs.settings();
+        let settings_problem = settings.as_ref().err().cloned();
+        let compiled = match (settings, previous.map(|previous| &previous.compiled)) {
+            (Ok(settings), Some(previous)) if settings == *previous.settings => previous.clone(),
+            (Err(_), Some(previous)) => previous.clone(),
+            (settings, _) => Arc::new(self.compile_settings(settings.unwrap_or_default())),
+        };
+        let secrets = inputs.secrets.values().flatten();
+        let clusters = Clusters::new(secrets.clone(), compiled.settings.local_cluster_enabled);
+        let repositories = Repositories::new(secrets);
+        let projects = Projects::new(
+            inputs.projects.values().flatten(),
+            &compiled.settings,
+            &clusters,
+            &repositories,
+        );
+
+        let problems = (settings_problem.iter().chain(clusters.problems()).cloned())
+            .chain(repositories.problems())
+            .chain(projects.problems())
+            .chain(undecoded("Secret", &inputs.secrets))
+            .chain(undecoded("AppProject", &inputs.projects))
+            .collect();
+        Definitions {
+            compiled,
+            settings_problem,
+            clusters,
+            repositories,
+            projects,
+            problems,
+        }
+    }
+
+    fn compile_settings(&self, settings: Settings) -> Compiled {
+        let settings = Arc::new(settings);
+        let assessor = Arc::new(Assessor::new(self.scripts.clone(), &settings));
+        let updates = UpdateFilter::new(&settings, self.jq_timeout);
+        Compiled {
+            diff_rules: Arc::new(Rules::new(&settings, self.jq_timeout)),
+            cache_rules: Arc::new(CacheRules::new(settings.clone(), assessor.clone(), updates)),
+            assessor,
+            settings,
+        }
+    }
+}
+
+fn undecoded<T>(kind: &'static str, mirror: &Mirror<Option<T>>) -> impl Iterator<Item = Problem> {
+    mirror.iter().filter(|(_, object)| object.is_none()).map(move |(name, _)| Problem {
+        kind,
+        name: name.clone(),
+        message: "a field has the wrong type, so it is treated as absent. Check it against its schema".into(),
+    })
+}

@@ -1,0 +1,241 @@
+//! One version of an Application, as every replica keeps it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tiphys_argocd::{Application, DEFAULT_PROJECT, Metadata, Time, names, split_instance_name};
+use tiphys_object::{Manifest, Object, Str};
+use tiphys_ownership::{AppHash, Destination};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct AppKey {
+    pub namespace: Str,
+    pub name: Str,
+}
+
+impl AppKey {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            namespace: metadata.namespace.as_str().into(),
+            name: metadata.name.as_str().into(),
+        }
+    }
+
+    pub(crate) fn of_instance(instance: &str, controller_namespace: &str) -> Self {
+        let (namespace, name) = split_instance_name(instance, controller_namespace);
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+}
+
+impl fmt::Display for AppKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The compressed body, and the few facts that are needed without parsing it. The facts are read
+/// leniently, so that even a malformed Application has an owner to report it.
+#[derive(Debug)]
+pub struct StoredApp {
+    pub key: AppKey,
+    pub destination: Destination,
+    pub hash: AppHash,
+    pub project: Str,
+    pub destination_namespace: Str,
+    pub reconciled_at: Option<Time>,
+    /// The Application's own `skip-reconcile` annotation.
+    pub paused: bool,
+    /// Whether the sync status is Unknown or has never been set.
+    pub sync_unknown: bool,
+    pub health_unknown: bool,
+    /// Whether a refresh, an operation or a deletion has been asked for and is not done.
+    pub awaited: bool,
+    pub(crate) automation: Automation,
+    pub(crate) uid: String,
+    pub(crate) resource_version: Str,
+    body: Object,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Automation {
+    Manual,
+    Sync,
+    SyncAndHeal,
+}
+
+/// An Application that does not fit the types, with as much of it as does.
+#[derive(Debug)]
+pub struct Malformed {
+    pub readable: Box<Application>,
+    pub message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SpecFacts {
+    destination: Value,
+    project: Value,
+    sync_policy: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StatusFacts {
+    reconciled_at: Option<Time>,
+    sync: Verdict,
+    health: Verdict,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Verdict {
+    status: Str,
+}
+
+impl Verdict {
+    fn is_unknown(&self) -> bool {
+        matches!(self.status.as_str(), "" | "Unknown")
+    }
+}
+
+type Members<'a> = BTreeMap<Str, &'a RawValue>;
+
+fn member<T: DeserializeOwned + Default>(members: &Members<'_>, name: &str) -> T {
+    let raw = members.get(name);
+    raw.and_then(|raw| serde_json::from_str(raw.get()).ok())
+        .unwrap_or_default()
+}
+
+impl StoredApp {
+    /// Fails only for what an API server never sends. It drops `managedFields`, which is often
+    /// half of the object.
+    pub(crate) fn read(json: &[u8]) -> Result<Self, serde_json::Error> {
+        let mut members: Members<'_> = serde_json::from_slice(json)?;
+        let metadata: Metadata = member(&members, "metadata");
+        let spec: SpecFacts = member(&members, "spec");
+        let status: StatusFacts = member(&members, "status");
+        let has_operation = members
+            .get("operation")
+            .is_some_and(|raw| raw.get() != "null");
+
+        let lean_metadata = serde_json::value::to_raw_value(&metadata)?;
+        members.insert("metadata".into(), &lean_metadata);
+        let automated = spec
+            .sync_policy
+            .get("automated")
+            .filter(|automated| automated.is_object() && automated["enabled"] != false);
+        Ok(Self {
+            key: AppKey::of(&metadata),
+            destination: Destination::of(
+                spec.destination.str_at(&["server"]),
+                spec.destination.str_at(&["name"]),
+            ),
+            hash: AppHash::of(&metadata.namespace, &metadata.name),
+            project: spec
+                .project
+                .as_str()
+                .filter(|name| !name.is_empty())
+                .unwrap_or(DEFAULT_PROJECT)
+                .into(),
+            destination_namespace: spec.destination.str_at(&["namespace"]).into(),
+            reconciled_at: status.reconciled_at,
+            paused: metadata.skips_reconcile(),
+            sync_unknown: status.sync.is_unknown(),
+            health_unknown: status.health.is_unknown(),
+            awaited: has_operation
+                || metadata.is_deleting()
+                || metadata.annotation(names::annotation::REFRESH).is_some(),
+            automation: match automated {
+                None => Automation::Manual,
+                Some(automated) if automated["selfHeal"] == true => Automation::SyncAndHeal,
+                Some(_) => Automation::Sync,
+            },
+            resource_version: metadata.resource_version.as_str().into(),
+            uid: metadata.uid,
+            body: Object::from_json(&serde_json::to_vec(&members)?),
+        })
+    }
+
+    pub fn parse(&self) -> Result<Application, Malformed> {
+        let json = self.body.to_json();
+        serde_json::from_slice(&json).map_err(|_| {
+            let reader = &mut serde_json::Deserializer::from_slice(&json);
+            let error = serde_path_to_error::deserialize::<_, Application>(reader).err();
+            let field = error.map(|error| error.path().to_string()).unwrap_or_default();
+            let members: Members<'_> = serde_json::from_slice(&json).unwrap_or_default();
+            Malformed {
+                readable: Box::new(Application { metadata: member(&members, "metadata"), status: member(&members, "status"), ..Application::default() }),
+                // The value itself is left out: Helm values may hold credentials.
+                message: format!("Application {} cannot be read: `{field}` has the wrong type or nests too deeply. Correct or remove that field.", self.key),
+            }
+        })
+    }
+
+    /// A reply to our own write can overtake the watch. Versions that are not numbers have no
+    /// order, and then the later arrival wins.
+    pub(crate) fn is_older_than(&self, other: &Self) -> bool {
+        match (
+            self.resource_version.parse::<u64>(),
+            other.resource_version.parse::<u64>(),
+        ) {
+            (Ok(ours), Ok(theirs)) => ours < theirs,
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(spec: Value) -> StoredApp {
+        let metadata =
+            json!({"namespace": "argocd", "name": "web", "managedFields": [{"manager": "x"}]});
+        let app =
+            json!({"metadata": metadata, "spec": spec, "status": {"sync": {"status": "Synced"}}});
+        StoredApp::read(app.to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn facts_are_read_and_managed_fields_dropped() {
+        let app = read(
+            json!({"destination": {"name": "prod"}, "syncPolicy": {"automated": {"selfHeal": true}}}),
+        );
+        assert_eq!(app.destination.to_string(), "name:prod");
+        assert_eq!(
+            (app.project.as_str(), app.automation),
+            ("default", Automation::SyncAndHeal)
+        );
+        assert_eq!(
+            (app.sync_unknown, app.health_unknown, app.awaited),
+            (false, true, false)
+        );
+        assert_eq!(
+            app.body.to_value().unwrap()["metadata"],
+            json!({"namespace": "argocd", "name": "web"})
+        );
+    }
+
+    #[test]
+    fn a_malformed_application_keeps_its_destination_and_names_the_field() {
+        let app = read(
+            json!({"destination": {"name": "prod"}, "source": {"helm": {"valueFiles": "hunter2"}}}),
+        );
+        assert_eq!(app.destination.to_string(), "name:prod");
+        let malformed = app.parse().unwrap_err();
+        assert_eq!(malformed.readable.metadata.name, "web");
+        assert_eq!(
+            malformed.message,
+            "Application argocd/web cannot be read: `spec.source.helm.valueFiles` has the wrong type or nests too deeply. Correct or remove that field."
+        );
+    }
+}
