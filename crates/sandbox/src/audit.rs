@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::argo::REFRESH;
 use crate::sandbox::Sandbox;
 
 const WRITE_VERBS: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
@@ -32,6 +33,31 @@ pub struct AuditEvent {
     pub code: u16,
     pub received: Timestamp,
     pub completed: Timestamp,
+    pub refresh: Option<Refresh>,
+}
+
+/// What a patch does to the annotation that asks for an Application to be refreshed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refresh {
+    Requested,
+    Answered,
+}
+
+impl Refresh {
+    fn in_patch(patch: &Value) -> Option<Self> {
+        let annotations = patch["metadata"].get("annotations")?;
+        // A patch that removes the last annotation may remove the whole map.
+        let value = if annotations.is_null() {
+            annotations
+        } else {
+            annotations.get(REFRESH)?
+        };
+        Some(if value.is_null() {
+            Self::Answered
+        } else {
+            Self::Requested
+        })
+    }
 }
 
 impl AuditEvent {
@@ -73,6 +99,11 @@ impl AuditLog {
             "omitStages": ["RequestReceived"],
             "rules": [
                 {"level": "None", "users": ["system:apiserver", "system:kube-controller-manager"]},
+                {
+                    "level": "Request",
+                    "verbs": ["patch"],
+                    "resources": [{"group": "argoproj.io", "resources": ["applications"]}],
+                },
                 {"level": "Metadata", "verbs": verbs},
             ],
         })
@@ -124,6 +155,7 @@ impl AuditLog {
             code: record.response_status.code,
             received: record.request_received_timestamp,
             completed: record.stage_timestamp,
+            refresh: Refresh::in_patch(&record.request_object),
         })
     }
 }
@@ -139,6 +171,7 @@ struct Record {
     impersonated_user: Option<User>,
     user_agent: String,
     object_ref: ObjectRef,
+    request_object: Value,
     response_status: Status,
     request_received_timestamp: Timestamp,
     stage_timestamp: Timestamp,

@@ -51,7 +51,7 @@ pub use serde_json::{Value, json};
 
 pub use self::api::{Api, Objects, Watch, parse_yaml};
 pub use self::argo::{ApplicationBuilder, Argo, Destination, IN_CLUSTER, RepoServer, Server};
-pub use self::audit::{AuditEvent, AuditLog};
+pub use self::audit::{AuditEvent, AuditLog, Refresh};
 pub use self::background::Background;
 pub use self::cluster::{Cluster, ClusterOptions};
 pub use self::controller::{Controller, ControllerBuilder, Implementation};

@@ -7,7 +7,7 @@ use super::Argo;
 use crate::git::GitRepo;
 use crate::wait::wait_until;
 
-const REFRESH: &str = "argocd.argoproj.io/refresh";
+pub(crate) const REFRESH: &str = "argocd.argoproj.io/refresh";
 
 /// An Application of the `default` project.
 #[must_use]

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use self::application::ApplicationBuilder;
+pub(crate) use self::application::REFRESH;
 pub(crate) use self::services::component;
 pub use self::services::{RepoServer, Server};
 use crate::api::{Api, Objects};

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::Owners;
 use crate::argo::Argo;
-use crate::audit::AuditEvent;
+use crate::audit::{AuditEvent, Refresh};
 
 /// The writes to one install's Applications and Leases, in the order in which they arrived.
 #[derive(Debug, Clone)]
@@ -22,7 +22,7 @@ pub struct Overlap {
     pub second: AuditEvent,
 }
 
-/// The time from a request for a refresh to the next write by a replica.
+/// The time from a request for a refresh to the write that answers it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Wait {
     pub application: String,
@@ -47,6 +47,10 @@ impl Wait {
 
 fn is_by_replica(event: &AuditEvent) -> bool {
     event.user_agent != "sandbox" && !event.user.starts_with("argocd-server")
+}
+
+fn is_lease_write(event: &AuditEvent) -> bool {
+    event.resource == "leases" && event.succeeded()
 }
 
 impl History {
@@ -79,9 +83,22 @@ impl History {
 
     /// The accepted writes to Leases.
     pub fn lease_writes(&self) -> impl Iterator<Item = &AuditEvent> {
-        self.0
-            .iter()
-            .filter(|event| event.resource == "leases" && event.succeeded())
+        self.0.iter().filter(|event| is_lease_write(event))
+    }
+
+    /// The accepted writes that answered a request for a refresh.
+    pub fn answers(&self) -> impl Iterator<Item = &AuditEvent> {
+        self.writes()
+            .filter(|event| event.refresh == Some(Refresh::Answered))
+    }
+
+    /// The updates of one replica's Lease by another.
+    pub fn evictions(&self) -> Vec<&AuditEvent> {
+        let mut holders = HashMap::new();
+        self.lease_writes()
+            .filter(|write| write.name.starts_with("tiphys-replica-") && write.verb != "delete")
+            .filter(|write| *holders.entry(&write.name).or_insert(&write.user) != &write.user)
+            .collect()
     }
 
     /// Who wrote each of `applications`.
@@ -116,13 +133,13 @@ impl History {
     /// former owner's late write, whether it comes before or after its successor's first.
     /// `records` names each Application's record; see [`super::Fleet::records`].
     pub fn overlaps(&self, records: &BTreeMap<String, String>) -> Vec<Overlap> {
+        let is_explained = |first: &AuditEvent, second| {
+            self.lease_writes_between(first, second)
+                .any(|write| Some(&write.name) == records.get(&first.name))
+        };
         self.changes_of_writer()
             .into_iter()
-            .filter(|(first, second)| {
-                self.record_writes_between(records, first, second)
-                    .next()
-                    .is_none()
-            })
+            .filter(|(first, second)| !is_explained(first, second))
             .map(|(first, second)| Overlap {
                 first: first.clone(),
                 second: second.clone(),
@@ -131,10 +148,17 @@ impl History {
     }
 
     /// For each planned handoff, the time from the owner's release to the successor's first write.
+    ///
+    /// An owner releases by writing the record or, as it exits, by the last write to its own Lease.
     pub fn handoff_gaps(&self, records: &BTreeMap<String, String>) -> Vec<Duration> {
         let gap = |(first, second): (&AuditEvent, &AuditEvent)| {
-            let writes = self.record_writes_between(records, first, second);
-            let release = writes.filter(|write| write.user == first.user).last()?;
+            let by_owner = || {
+                self.lease_writes_between(first, second)
+                    .filter(|write| write.user == first.user)
+            };
+            let to_record =
+                by_owner().filter(|write| Some(&write.name) == records.get(&first.name));
+            let release = to_record.last().or_else(|| by_owner().last())?;
             second
                 .completed
                 .duration_since(release.received)
@@ -147,21 +171,18 @@ impl History {
             .collect()
     }
 
-    fn record_writes_between(
+    fn lease_writes_between(
         &self,
-        records: &BTreeMap<String, String>,
         first: &AuditEvent,
         second: &AuditEvent,
     ) -> impl Iterator<Item = &AuditEvent> {
-        let record = records.get(&first.name);
         let position = |write: &AuditEvent| {
             self.0
                 .partition_point(|event| event.received < write.received)
         };
-        let between = &self.0[position(first)..position(second)];
-        between.iter().filter(move |event| {
-            event.resource == "leases" && event.succeeded() && Some(&event.name) == record
-        })
+        self.0[position(first)..position(second)]
+            .iter()
+            .filter(|event| is_lease_write(event))
     }
 
     /// How long each request for a refresh waited. Requests that repeat an open one add nothing.
@@ -178,10 +199,10 @@ impl History {
             .iter()
             .filter(|event| event.resource == "applications" && event.succeeded())
         {
-            if is_by_replica(event) || event.verb == "delete" {
+            if event.refresh == Some(Refresh::Answered) || event.verb == "delete" {
                 let asked = open.remove(event.name.as_str());
                 waits.extend(asked.map(|asked| wait(&event.name, asked, Some(event.completed))));
-            } else {
+            } else if event.refresh == Some(Refresh::Requested) {
                 open.entry(&event.name).or_insert(event.received);
             }
         }
@@ -217,7 +238,7 @@ mod tests {
     use super::*;
 
     /// One write a second, each `USER:OBJECT` and perhaps `:STATUS`. The user `test` asks for
-    /// refreshes, and objects whose names end in `record` are Leases.
+    /// refreshes, and all others but `marker` answer. Objects whose names end in `record` are Leases.
     fn history(script: &str) -> History {
         let event = |(second, step): (i64, &str)| {
             let words: Vec<&str> = step.split(':').collect();
@@ -240,6 +261,11 @@ mod tests {
                 code: words.get(2).map_or(200, |code| code.parse().unwrap()),
                 received: time,
                 completed: time,
+                refresh: match words[0] {
+                    "test" => Some(Refresh::Requested),
+                    "marker" => None,
+                    _ => Some(Refresh::Answered),
+                },
                 ..AuditEvent::default()
             }
         };
@@ -273,11 +299,12 @@ mod tests {
     }
 
     #[test]
-    fn a_wait_runs_from_the_first_request_to_an_accepted_write() {
+    fn a_wait_runs_from_the_first_request_to_an_accepted_answer() {
         for (script, expected) in [
             ("test:web a:web", &[(0, Some(1))][..]),
             ("test:web test:web a:web:409 a:other a:web", &[(0, Some(4))]),
             ("test:web a:web a:web test:web", &[(0, Some(1)), (3, None)]),
+            ("test:web marker:web a:web", &[(0, Some(2))]),
             ("test:web:500 a:web", &[]),
         ] {
             let waits = history(script).waits();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -29,16 +29,27 @@ impl Owners {
 
     /// The same, but what nobody has answered after `limit` is left as [`Self::orphans`].
     pub fn census_within(limit: Duration, argo: &Argo, applications: &[String]) -> Result<Self> {
-        let start = Timestamp::now();
-        applications
-            .iter()
-            .try_for_each(|name| argo.request_refresh(name))?;
-        let so_far = || Ok(History::read(argo, start)?.owners(applications));
-        wait_within(limit, "answers", || {
-            Ok(so_far()?.orphans().is_empty().then_some(()))
-        })
-        .ok();
-        so_far()
+        /// A request is lost if it lands just before the answer to an earlier one.
+        const ASK_AGAIN: Duration = Duration::from_secs(10);
+
+        let (start, deadline) = (Timestamp::now(), Instant::now() + limit);
+        let mut open: BTreeSet<&String> = applications.iter().collect();
+        while !open.is_empty() && Instant::now() < deadline {
+            open.iter()
+                .try_for_each(|name| argo.request_refresh(name))?;
+            let all_answered = || {
+                History::read(argo, start)?
+                    .answers()
+                    .for_each(|answer| _ = open.remove(&answer.name));
+                Ok(open.is_empty().then_some(()))
+            };
+            wait_within(ASK_AGAIN.min(limit), "answers", all_answered).ok();
+        }
+        let mut owners = History::read(argo, start)?.owners(applications);
+        owners
+            .0
+            .extend(open.into_iter().map(|name| (name.clone(), BTreeSet::new())));
+        Ok(owners)
     }
 
     /// The number of Applications.

@@ -159,7 +159,7 @@ impl Trial<'_> {
             let history = fleet.history(fault)?;
             let first = |name: &String| {
                 history
-                    .writes()
+                    .answers()
                     .find(|write| write.name == *name && write.user != victim)
             };
             Ok(applications
