@@ -300,7 +300,9 @@ impl Objects {
 
     /// Reports every existing object as `ADDED`, and then each change.
     pub fn watch(&self) -> Result<Watch> {
-        let path = format!("{}?watch=true&timeoutSeconds=86400", self.path()?);
+        // Without a version the server waits for a progress report that an old etcd never sends.
+        let query = "watch=true&resourceVersion=0&timeoutSeconds=86400";
+        let path = format!("{}?{query}", self.path()?);
         let request = self.api.build("GET", &path, JSON, Vec::new())?;
         let client = self.api.client.clone();
         let response = runtime::block_on(async move { client.open(request).await })?;

@@ -74,6 +74,8 @@ pub struct ClusterOptions {
     pub audit_reads: bool,
     /// More flags for kube-apiserver.
     pub flags: Vec<String>,
+    /// What kube-controller-manager runs, in place of the usual set.
+    pub controllers: Option<&'static str>,
 }
 
 /// A real API server with no nodes. Clones share it, and it stops with the last.
@@ -82,6 +84,7 @@ pub struct Cluster(Arc<Inner>);
 
 struct Inner {
     controller_manager: Lazy<Process>,
+    controllers: &'static str,
     process: Process,
     _etcd: Arc<Etcd>,
     port: Port,
@@ -169,6 +172,7 @@ impl Cluster {
             .start()?;
         Ok(Self(Arc::new(Inner {
             controller_manager: Lazy::new(),
+            controllers: options.controllers.unwrap_or(CONTROLLERS),
             process,
             _etcd: etcd,
             port,
@@ -281,7 +285,7 @@ impl Cluster {
                     "--profiling=false",
                 ])
                 .args(["--kube-api-qps=500", "--kube-api-burst=1000"])
-                .arg(format!("--controllers={CONTROLLERS}"))
+                .arg(format!("--controllers={}", self.0.controllers))
                 .start()
         })
     }

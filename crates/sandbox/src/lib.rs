@@ -32,6 +32,7 @@ mod background;
 mod cluster;
 mod controller;
 mod credentials;
+pub mod differential;
 pub mod fleet;
 mod git;
 pub mod http;

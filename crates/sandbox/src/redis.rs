@@ -63,16 +63,19 @@ impl Redis {
 
     /// The JSON under one of Argo CD's logical keys, such as `cluster|info|URL`.
     pub fn cached(&self, key: &str) -> Result<Option<Value>> {
-        let Some(gzipped) =
-            self.command::<Option<Vec<u8>>>(&["GET", &format!("{key}{KEY_SUFFIX}")])?
-        else {
-            return Ok(None);
-        };
+        let stored: Option<Vec<u8>> = self.command(&["GET", &Self::stored_key(key)])?;
+        let value = stored.as_deref().map(Self::decode).transpose();
+        value.with_context(|| format!("{key} does not hold gzipped JSON"))
+    }
+
+    pub(crate) fn stored_key(key: &str) -> String {
+        format!("{key}{KEY_SUFFIX}")
+    }
+
+    pub(crate) fn decode(stored: &[u8]) -> Result<Value> {
         let mut json = Vec::new();
-        flate2::read::GzDecoder::new(gzipped.as_slice()).read_to_end(&mut json)?;
-        Ok(Some(
-            serde_json::from_slice(&json).with_context(|| format!("{key} does not hold JSON"))?,
-        ))
+        flate2::read::GzDecoder::new(stored).read_to_end(&mut json)?;
+        Ok(serde_json::from_slice(&json)?)
     }
 
     /// `instance` is the Application's name, or `NAMESPACE_NAME` outside Argo CD's namespace.

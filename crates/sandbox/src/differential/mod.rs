@@ -1,0 +1,176 @@
+//! Runs the same Applications through stock and through another controller, and compares.
+//!
+//! There are two worlds, each an API server with its own Argo CD, in which everything has the same
+//! name and which read the same Git repositories. A [`Case`] takes each of its steps in both, and
+//! goes on once they have come to rest and agree. `docs/testing.md` describes the format.
+
+mod actions;
+mod case;
+mod compare;
+mod mirror;
+mod normalise;
+mod observe;
+mod shorthand;
+mod trial;
+mod world;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+
+pub use self::case::Case;
+use self::case::Profile;
+use self::trial::Trial;
+use self::world::{Install, World};
+use crate::{Implementation, Lazy, Sandbox};
+
+pub struct Options {
+    /// The controller that is compared with stock.
+    pub candidate: Implementation,
+    /// Flags for the candidate alone.
+    pub candidate_flags: Vec<String>,
+    /// How many cases run at once.
+    pub parallel: usize,
+    /// How long two resting worlds may disagree. Worlds that are not at rest get four times that.
+    pub patience: Duration,
+    /// Prints the observations whose paths match this glob after every step.
+    pub show: Option<String>,
+}
+
+impl Options {
+    /// The defaults, as changed by the `TIPHYS_CASES_*` variables.
+    pub fn from_env(candidate: Implementation) -> Result<Self> {
+        let number = |name, default| -> Result<usize> {
+            let value = setting(name).map_or(Ok(default), |text| text.parse());
+            value.with_context(|| format!("{name} must be a number"))
+        };
+        Ok(Self {
+            candidate: match setting("TIPHYS_CASES_STOCK_ONLY") {
+                Some(_) => Implementation::Stock,
+                None => candidate,
+            },
+            candidate_flags: Vec::new(),
+            parallel: number("TIPHYS_CASES_PARALLEL", 16)?.max(1),
+            patience: Duration::from_secs(number("TIPHYS_CASES_PATIENCE", 40)? as u64),
+            show: setting("TIPHYS_CASES_SHOW"),
+        })
+    }
+}
+
+fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The cases whose file or name contains one of the comma-separated words in `TIPHYS_CASES`.
+pub fn selected(mut cases: Vec<Case>) -> Vec<Case> {
+    if let Some(words) = setting("TIPHYS_CASES") {
+        cases.retain(|case| words.split(',').any(|word| case.title().contains(word)));
+    }
+    cases
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub passed: usize,
+    /// What went wrong, by the title of the case.
+    pub failures: BTreeMap<String, String>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (title, failure) in &self.failures {
+            writeln!(f, "--- {title}: {failure}\n")?;
+        }
+        let total = self.passed + self.failures.len();
+        write!(f, "{} of {total} cases match stock", self.passed)
+    }
+}
+
+/// The cases with one [`Profile`] share these, which start for the first and end with the last.
+type Installs = Arc<Lazy<[Install; 2]>>;
+
+pub fn run(cases: &[Case], options: &Options) -> Result<Report> {
+    let sandbox = Sandbox::new()?;
+    let crds: Vec<_> = cases.iter().flat_map(Case::crds).collect();
+    let worlds = both(|_| World::start(&sandbox, &crds))?;
+    let report = Mutex::default();
+    // A new API makes stock reload its schemas and the repo-server render again, for every case.
+    let (late, early): (Vec<_>, Vec<_>) = cases
+        .iter()
+        .enumerate()
+        .partition(|(_, case)| case.changes_apis());
+    for phase in [early, late] {
+        let mut groups: BTreeMap<Profile, Vec<_>> = BTreeMap::new();
+        for (number, case) in phase {
+            let id = format!("{}-{number:03}", case.name);
+            groups
+                .entry(case.profile(&id))
+                .or_default()
+                .push((id, case));
+        }
+        let mut queue = Vec::new();
+        for (profile, members) in &groups {
+            let installs = Installs::new(Lazy::new());
+            queue.extend(
+                members
+                    .iter()
+                    .map(|(id, case)| (profile, installs.clone(), id, *case)),
+            );
+        }
+        let queue = Mutex::new(queue);
+        let next = || queue.lock().pop();
+        let work = || {
+            while let Some((profile, installs, id, case)) = next() {
+                let started = Instant::now();
+                let outcome = installs
+                    .get_or_start(|| install(&worlds, profile, options))
+                    .and_then(|installs| Trial::run(id, case, installs, options));
+                record(&mut report.lock(), case, outcome, started.elapsed());
+            }
+        };
+        std::thread::scope(|threads| {
+            for _ in 0..options.parallel {
+                threads.spawn(work);
+            }
+        });
+    }
+    Ok(report.into_inner())
+}
+
+fn install(worlds: &[Arc<World>; 2], profile: &Profile, options: &Options) -> Result<[Install; 2]> {
+    let namespace = worlds[0].cluster.sandbox().unique("argocd");
+    let sides = [
+        (&Implementation::Stock, &[][..]),
+        (&options.candidate, &options.candidate_flags),
+    ];
+    both(|side| {
+        let (implementation, flags) = sides[side];
+        Install::start(&worlds[side], &namespace, profile, implementation, flags)
+    })
+}
+
+fn record(report: &mut Report, case: &Case, outcome: Result<()>, took: Duration) {
+    let verdict = if outcome.is_ok() { "ok    " } else { "FAILED" };
+    eprintln!("{verdict} {} ({} s)", case.title(), took.as_secs());
+    match outcome {
+        Ok(()) => report.passed += 1,
+        Err(error) => drop(report.failures.insert(case.title(), format!("{error:#}"))),
+    }
+}
+
+/// Does something for stock's side (0) and the candidate's (1) at once.
+fn both<T: Send>(work: impl Fn(usize) -> Result<T> + Sync) -> Result<[T; 2]> {
+    std::thread::scope(|threads| {
+        let stock = threads.spawn(|| work(0));
+        let candidate = work(1);
+        let stock = stock.join().map_err(|_| anyhow!("stock's side panicked"))?;
+        Ok([
+            stock.context("on stock's side")?,
+            candidate.context("on the candidate's side")?,
+        ])
+    })
+}

@@ -1,0 +1,77 @@
+//! Tiphys reaches stock's verdicts on the cases in `tests/cases`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tiphys_sandbox::differential::{self, Case, Options};
+use tiphys_sandbox::{Context, Result, ensure};
+
+use crate::support::tiphys;
+
+fn own_cases() -> Result<Vec<Case>> {
+    Case::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases"))
+}
+
+fn check(cases: Vec<Case>) -> Result<()> {
+    let cases = differential::selected(cases);
+    ensure!(!cases.is_empty(), "no case is selected");
+    let report = differential::run(&cases, &Options::from_env(tiphys())?)?;
+    eprintln!("{report}");
+    assert!(
+        report.failures.is_empty(),
+        "{} cases failed",
+        report.failures.len()
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the controller command"]
+fn every_case_matches_stock() -> Result<()> {
+    check(own_cases()?)
+}
+
+/// Each `*.yaml` in the folder holds cases. With no such file, each subfolder is a source to sync.
+#[test]
+#[ignore = "needs a folder in TIPHYS_CASES_FOLDER"]
+fn outside_cases_match_stock() -> Result<()> {
+    let folder = std::env::var_os("TIPHYS_CASES_FOLDER").context("set TIPHYS_CASES_FOLDER")?;
+    let cases = Case::load(folder.as_ref())?;
+    check(if cases.is_empty() {
+        Case::of_sources(folder.as_ref())?
+    } else {
+        cases
+    })
+}
+
+#[test]
+fn every_kept_difference_is_documented() -> Result<()> {
+    let page = include_str!("../../../../docs/compatibility.md");
+    for case in own_cases()? {
+        for situation in case.kept_differences() {
+            assert!(
+                page.contains(&format!("\n| {situation}")),
+                "{}: no row of docs/compatibility.md begins with {situation:?}",
+                case.title()
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the controller command"]
+fn a_planted_difference_is_reported() -> Result<()> {
+    let cases = Case::parse("planted", "health: {steps: [{git: {Service/web: {}}}]}")?;
+    let options = Options {
+        candidate_flags: vec!["--persist-resource-health".into()],
+        patience: Duration::from_secs(15),
+        ..Options::from_env(tiphys())?
+    };
+    let report = differential::run(&cases, &options)?.to_string();
+    let expected = "app.status.resources[Service/web].health.status
+      stock:     (absent)
+      candidate: \"Missing\"";
+    assert!(report.contains(expected), "{report}");
+    Ok(())
+}
