@@ -1,10 +1,12 @@
 //! The `tiphys` command: a table of subcommands, and their exit codes.
 
 mod application;
+mod controller;
 mod doctor;
 mod drain;
 mod install;
 mod kubectl;
+mod logging;
 mod output;
 mod plan;
 mod server;
@@ -12,15 +14,24 @@ mod status;
 mod wait;
 mod why;
 
-use clap::{CommandFactory, Parser};
+use std::ffi::OsString;
+use std::path::Path;
 
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::controller::Env;
 use crate::output::Outcome;
+
+/// Started under this name, the binary is `tiphys controller`.
+const STOCK_NAME: &str = "argocd-application-controller";
 
 /// An Argo CD application controller whose sharding can be trusted
 #[derive(Parser)]
 #[command(name = "tiphys", version, max_term_width = 100)]
 #[command(after_help = "Exit status: 0 for good, 1 for findings or failure, 2 for could not run.")]
 enum Command {
+    /// Run one replica of the controller, with the flags and environment of Argo CD's own
+    Controller(Box<controller::Flags>),
     /// Show replicas, clusters, slices, load and handoffs, from the ownership records
     Status(status::Flags),
     /// Say who owns an Application, since when, why, and when it was last checked
@@ -40,7 +51,9 @@ enum Command {
 
 #[tokio::main]
 async fn main() {
-    let result = match Command::parse() {
+    let env = Env::of_process();
+    let result = match parse(&env, std::env::args_os()).unwrap_or_else(|error| error.exit()) {
+        Command::Controller(flags) => controller::run(*flags, &env).await,
         Command::Status(flags) => status::run(flags).await,
         Command::Why(flags) => why::run(flags).await,
         Command::Drain(flags) => drain::run(flags).await,
@@ -59,9 +72,24 @@ async fn main() {
     std::process::exit(code)
 }
 
+fn definition(env: &Env) -> clap::Command {
+    Command::command().mut_subcommand("controller", |command| env.adapt(command))
+}
+
+fn parse(env: &Env, args: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Error> {
+    let mut args: Vec<_> = args.into_iter().collect();
+    if args
+        .first()
+        .is_some_and(|program| Path::new(program).ends_with(STOCK_NAME))
+    {
+        args.splice(..1, ["tiphys".into(), "controller".into()]);
+    }
+    Command::from_arg_matches(&definition(env).try_get_matches_from(args)?)
+}
+
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Command::command(), "tiphys", &mut script);
+    clap_complete::generate(shell, &mut definition(&Env::new([])), "tiphys", &mut script);
     output::print(String::from_utf8_lossy(&script))?;
     Ok(Outcome::Good)
 }

@@ -1,0 +1,81 @@
+//! `tiphys controller`: one replica, from its flags to its exit.
+
+mod env;
+mod flags;
+mod http;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use tiphys_controller::{Controller, Edges};
+use tracing::{error, info, warn};
+
+pub use self::env::Env;
+pub use self::flags::Flags;
+use crate::output::Outcome;
+use crate::{logging, server};
+
+pub async fn run(flags: Flags, env: &Env) -> anyhow::Result<Outcome> {
+    logging::start(flags.observability.logformat, flags.observability.loglevel);
+    // Whatever collects the log expects every line in its format, the last one too.
+    Ok(serve(&flags, env).await.unwrap_or_else(|error| {
+        error!("{error:#}");
+        Outcome::Bad
+    }))
+}
+
+async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
+    let mut stop = pin!(server::stop_signal()?);
+    let edges = edges(flags, env)?;
+    let config = flags.config(env, edges.hub.namespace())?;
+    for name in env.take_rejected() {
+        warn!("the value of {name} is malformed or out of range, so the default is used");
+    }
+    let address = (
+        flags.observability.metrics_address,
+        flags.observability.metrics_port,
+    )
+        .into();
+    let listener = server::listen(address).await?;
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        namespace = config.namespace,
+        method = edges.fleet.method.name(),
+        address = %listener.local_addr()?,
+        "Tiphys is starting"
+    );
+    let started = http::Started::default();
+    tokio::spawn(axum::serve(listener, http::routes(started.clone())).into_future());
+
+    let controller = tokio::select! {
+        controller = Controller::start(config, edges) => Arc::new(controller.context("cannot start")?),
+        () = &mut stop => return Ok(Outcome::Good),
+    };
+    started.get_or_init(|| controller.clone());
+    tokio::select! {
+        () = stop => info!("handing everything over before exiting"),
+        () = controller.failed() => bail!("a task that this replica needs has died"),
+    }
+    controller.shutdown().await;
+    Ok(Outcome::Good)
+}
+
+pub fn edges(flags: &Flags, env: &Env) -> anyhow::Result<Edges> {
+    let (mut hub, limits) = (flags.kube.config()?, flags.limits(env));
+    hub.limits = tiphys_cluster::Limits {
+        timeout: hub.limits.timeout,
+        ..limits
+    };
+    Ok(Edges {
+        hub,
+        clusters: limits,
+        metrics: Default::default(),
+        repo_server: flags.repo_server(env),
+        redis: flags.redis(env)?,
+        fleet: flags.fleet(env)?,
+    })
+}
