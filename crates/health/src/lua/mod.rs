@@ -5,6 +5,7 @@
 
 mod clock;
 mod dialect;
+mod patterns;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,7 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use mlua::chunk::ChunkMode;
-use mlua::{HookTriggers, Lua, LuaOptions, MultiValue, StdLib, Table, VmState};
+use mlua::{HookTriggers, Lua, LuaOptions, LuaString, MultiValue, StdLib, Table, VmState};
 use serde_json::Value;
 use tiphys_argocd::{Health, HealthStatus};
 
@@ -103,9 +104,22 @@ impl Script {
         let prelude = PRELUDE.as_ref().map_err(Clone::clone)?;
         let os = clock::library(&lua, self.libraries)?;
         let check_time = lua.create_function(move |_, ()| in_time())?;
+        let rehearse = lua.create_function(
+            move |_, (subject, pattern, every): (LuaString, LuaString, bool)| {
+                match patterns::ends_in_time(
+                    &subject.as_bytes(),
+                    &pattern.as_bytes(),
+                    every,
+                    deadline,
+                ) {
+                    true => Ok(()),
+                    false => Err(mlua::Error::external(ScriptError::OutOfTime)),
+                }
+            },
+        )?;
         lua.load(prelude)
             .set_mode(ChunkMode::Binary)
-            .call::<()>((os, check_time))?;
+            .call::<()>((os, check_time, rehearse))?;
         lua.set_hook(
             HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS),
             move |_, _| in_time().map(|()| VmState::Continue),

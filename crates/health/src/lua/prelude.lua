@@ -1,7 +1,7 @@
 -- Runs before every health script: takes away what could escape the sandbox or outlast the time
 -- limit, and adds what scripts written for gopher-lua expect.
 
-local os_library, check_time = ...
+local os_library, check_time, rehearse = ...
 local error, load, next, pcall, rawget, rawset, select = error, load, next, pcall, rawget, rawset, select
 local setmetatable, tostring, type = setmetatable, tostring, type
 local sort = table.sort
@@ -44,6 +44,22 @@ function _G.setmetatable(value, metatable)
     rawset(metatable, "__gc", nil)
   end
   return setmetatable(value, metatable)
+end
+
+-- See `patterns.rs`.
+for name, every in next, string and { find = false, match = false, gmatch = true, gsub = true } or {} do
+  local search, sub = string[name], string.sub
+  string[name] = function(subject, pattern, ...)
+    local kind = type(subject)
+    if kind ~= "string" and kind ~= "number" then
+      error("bad argument #1 to " .. name .. " (string expected, got " .. kind .. ")", 2)
+    end
+    local start, plain = ...
+    if not (name == "find" and plain) then
+      rehearse(start and not every and sub(subject, start) or subject, pattern, every)
+    end
+    return search(subject, pattern, ...)
+  end
 end
 
 local modules = { os = os_library, table = table, string = string, math = math }

@@ -116,6 +116,20 @@ fn scripts_see_the_dialect_that_they_were_written_for() {
 }
 
 #[test]
+fn a_pattern_that_could_backtrack_but_does_not_is_matched() {
+    check_value(
+        Open,
+        "return select(3, ('word '):rep(2000):match('(.*) (.*) (.*) (.*)'))",
+        "word",
+    );
+    check_value(
+        Open,
+        "return select(2, ('word '):rep(2000):gsub('%s*%w+%s*', ''))",
+        "2000",
+    );
+}
+
+#[test]
 fn time_is_told_in_utc() {
     let noon = "{year = 2026, month = '02', day = 3}";
     check_value(
@@ -159,6 +173,7 @@ fn a_runaway_script_is_stopped() {
     std::thread::scope(|threads| {
         for source in [
             "while true do end".into(),
+            "return ('word '):rep(2000):find('.-.-.-.-!')".into(),
             format!("while true do pcall({spin}) end"),
             format!("while true do xpcall({spin}, {spin}) end"),
             format!("while true do load({spin}) end"),

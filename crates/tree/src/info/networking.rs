@@ -93,12 +93,20 @@ fn is_web_url(url: &str) -> bool {
     let Some((scheme, rest)) = url.split_once(':') else {
         return url.is_empty();
     };
+    let before_query = rest.split('?').next().unwrap_or_default();
+    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     let authority = rest
         .strip_prefix("//")
         .and_then(|rest| rest.split(['/', '?', '#']).next());
+    let host = authority
+        .and_then(|authority| authority.rsplit('@').next())
+        .unwrap_or_default();
+    let port = host.rsplit(']').next().and_then(|end| end.rsplit_once(':'));
     (scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https"))
         && !url.contains(|c: char| c.is_ascii_control())
-        && !authority.is_some_and(|host| host.contains([' ', '\\', '^', '`', '{', '|', '}']))
+        && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
+        && port.is_none_or(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()))
+        && before_query.split('%').skip(1).all(is_escape)
 }
 
 fn addresses(object: &Value) -> Box<[Address]> {
