@@ -108,21 +108,10 @@ impl Differ {
         mode: Mode,
         schema: Option<&Schema>,
     ) -> Result<Outcome<'_>, DiffError> {
-        let (mut target, mut live) = match (target, live) {
-            (Some(target), Some(live)) => (target, live),
-            (target, live) => return Ok(Outcome::Done(self.diff_single(target, live, mode))),
-        };
-        let of = type_of(&target, schema);
-        self.reconcile(&mut target, &mut live, of);
-        self.normalize(&mut target);
-        self.normalize(&mut live);
-        match mode.for_target(&target) {
-            Mode::Legacy => self.diff_legacy(target, live).map(Outcome::Done),
-            Mode::Structured => {
-                let of = of.ok_or_else(|| DiffError::NoSchema(target.gvk()))?;
-                self.diff_structured(target, live, of).map(Outcome::Done)
-            }
-            Mode::ServerSide { include_mutations } => {
+        match (target, live, mode) {
+            (Some(mut target), Some(mut live), Mode::ServerSide { include_mutations }) => {
+                let of = type_of(&target, schema);
+                self.prepare(&mut target, &mut live, of);
                 let of = of.cloned().ok_or_else(|| DiffError::NoSchema(target.gvk()));
                 let filter_by = (!include_mutations).then_some(of).transpose()?;
                 Ok(Outcome::DryRun(DryRun {
@@ -132,6 +121,9 @@ impl Differ {
                     filter_by,
                 }))
             }
+            (target, live, _) => self
+                .diff_here(target, live, mode, schema)
+                .map(Outcome::Done),
         }
     }
 
@@ -147,10 +139,8 @@ impl Differ {
             live.as_mut(),
             &self.rules.masked_annotations,
         );
-        match self.diff(target.clone(), live.clone(), Mode::Legacy, None)? {
-            Outcome::Done(diff) => Ok(Masked { target, live, diff }),
-            Outcome::DryRun(_) => unreachable!("only a server-side diff asks the cluster"),
-        }
+        let diff = self.diff_here(target.clone(), live.clone(), Mode::Legacy, None)?;
+        Ok(Masked { target, live, diff })
     }
 
     /// The target to apply under `RespectIgnoreDifferences`: its ignored fields hold their live
@@ -172,10 +162,31 @@ impl Differ {
         Ok(target)
     }
 
+    fn diff_here(
+        &self,
+        target: Option<Value>,
+        live: Option<Value>,
+        mode: Mode,
+        schema: Option<&Schema>,
+    ) -> Result<Diff, DiffError> {
+        let (mut target, mut live) = match (target, live) {
+            (Some(target), Some(live)) => (target, live),
+            (target, live) => return Ok(self.diff_single(target, live, mode)),
+        };
+        let of = type_of(&target, schema);
+        self.prepare(&mut target, &mut live, of);
+        if mode.for_target(&target) == Mode::Legacy {
+            return self.diff_legacy(target, live);
+        }
+        let of = of.ok_or_else(|| DiffError::NoSchema(target.gvk()))?;
+        self.diff_structured(target, live, of)
+    }
+
     fn diff_single(&self, target: Option<Value>, live: Option<Value>, mode: Mode) -> Diff {
         let [target, live] = [target, live].map(|side| {
             let mut object = side.unwrap_or_default();
             self.normalize(&mut object);
+            // Stock shows these with their ignored fields in a server-side diff.
             if !matches!(mode, Mode::ServerSide { .. }) {
                 self.ignore(&mut object);
             }
@@ -215,6 +226,12 @@ impl Differ {
             defaults::fill(side, of);
         }
         Ok(Diff::between(live, Some(predicted)))
+    }
+
+    fn prepare(&self, target: &mut Value, live: &mut Value, of: Option<&Type>) {
+        self.reconcile(target, live, of);
+        self.normalize(target);
+        self.normalize(live);
     }
 
     /// Removes the differences that can only be seen with both sides at hand.

@@ -21,6 +21,11 @@ pub(crate) fn read(live: &Value) -> Option<Value> {
 pub(crate) fn record(object: &mut Value) {
     object.set_at(&PATH, Value::Null);
     object.remove_at(&PATH);
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        for blank in annotations.values_mut().filter(|value| value.is_null()) {
+            *blank = "".into();
+        }
+    }
     let text = go_json(object) + "\n";
     object.set_at(&PATH, text.into());
 }

@@ -24,6 +24,8 @@ mod rules;
 mod schema;
 mod strategic;
 mod structured;
+#[cfg(test)]
+mod tests;
 mod typed;
 mod updates;
 mod verdict;

@@ -4,16 +4,14 @@ use serde_json::Value;
 
 use super::{DELETE_PREFIX, DIRECTIVE, ORDER_PREFIX, RETAIN_KEYS};
 use crate::Fields;
-use crate::json_merge::drop_nulls;
 use crate::schema::{Patching, Type};
 
 pub(crate) fn apply(object: &mut Fields, mut patch: Fields, of: &Type) {
     if let Some(Value::Array(retained)) = patch.remove(RETAIN_KEYS) {
         object.retain(|key, _| retained.iter().any(|name| name == key));
     }
-    let (directives, mut patch): (Fields, Fields) = patch
-        .into_iter()
-        .partition(|(key, _)| key.starts_with(ORDER_PREFIX) || key.starts_with(DELETE_PREFIX));
+    let (directives, mut patch): (Fields, Fields) =
+        patch.into_iter().partition(|(key, _)| is_directive(key));
     for (directive, argument) in &directives {
         let argument = argument.as_array().map_or(&[][..], Vec::as_slice);
         if let Some(name) = directive.strip_prefix(DELETE_PREFIX) {
@@ -44,11 +42,26 @@ pub(crate) fn apply(object: &mut Fields, mut patch: Fields, of: &Type) {
                 merge_list(items, changes, &order, of);
             }
             (Some(Value::Array(items)), Value::Array(change)) => *items = change,
-            (_, mut change) => {
-                drop_nulls(&mut change);
-                object.insert(key, change);
-            }
+            (_, change) => drop(object.insert(key, plain(change))),
         }
+    }
+}
+
+fn is_directive(key: &str) -> bool {
+    key == RETAIN_KEYS || key.starts_with(ORDER_PREFIX) || key.starts_with(DELETE_PREFIX)
+}
+
+/// A part of a patch as a value, for where there is nothing to merge it into.
+fn plain(change: Value) -> Value {
+    match change {
+        Value::Object(map) => {
+            let kept = map
+                .into_iter()
+                .filter(|(key, value)| !is_directive(key) && !value.is_null());
+            kept.map(|(key, value)| (key, plain(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(plain).collect(),
+        scalar => scalar,
     }
 }
 
@@ -85,7 +98,7 @@ fn merge_list(items: &mut Vec<Value>, changes: Vec<Value>, order: &[Value], of: 
         ) {
             (Some(Value::Object(item)), Value::Object(change)) => apply(item, change, of.item()),
             (Some(_), _) => {}
-            (None, change) => items.push(change),
+            (None, change) => items.push(plain(change)),
         }
     }
     arrange(items, known, order, by);

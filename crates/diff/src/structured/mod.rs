@@ -58,7 +58,10 @@ fn prune(
             return false;
         }
         prune(child, target, ours, theirs, child_type);
-        true
+        // A list goes with its last item, even if others owned something inside that item.
+        let is_emptied =
+            child.as_array().is_some_and(Vec::is_empty) && child_type.granular_list().is_some();
+        target.is_some() || !(is_declared && is_emptied)
     });
 }
 
