@@ -165,19 +165,29 @@ impl KeyedList<'_> {
             .map(|item| item.0)
             .eq(live.iter().map(|item| item.0));
 
-        let mut patch = ListPatch::default();
-        for &(key, target) in &target {
-            let base = take_first(&mut base, key);
-            let Some(live) = take_first(&mut live, key) else {
-                patch.items.push(target.clone().into());
-                continue;
+        let mut changes = Vec::new();
+        for &(key, target) in target.iter().rev() {
+            let base = take_last(&mut base, key);
+            let mut item = match take_last(&mut live, key) {
+                Some(live) => patch_map(Sides { base, target, live }, self.item, self.retain_keys)?,
+                None => target.clone(),
             };
-            let mut item = patch_map(Sides { base, target, live }, self.item, self.retain_keys)?;
             if !item.is_empty() {
                 item.insert(self.key.into(), key.clone());
-                patch.items.push(item.into());
+                changes.push((key, item));
             }
         }
+        changes.reverse();
+        // A server merges all changes under one key into the first item that has it. That item's own
+        // change goes last, so that it wins.
+        let keys: Vec<_> = changes.iter().map(|(key, _)| *key).collect();
+        let items = keys
+            .into_iter()
+            .filter_map(|key| take_last(&mut changes, key));
+        let mut patch = ListPatch {
+            items: items.map(Value::Object).collect(),
+            ..ListPatch::default()
+        };
         patch.items.extend(
             base.iter()
                 .map(|(key, _)| json!({self.key: key, DIRECTIVE: "delete"})),
@@ -205,8 +215,8 @@ impl KeyedList<'_> {
     }
 }
 
-/// Items that share a key, such as one port over TCP and UDP, pair up in order.
-fn take_first<'a>(items: &mut Vec<(&Value, &'a Fields)>, key: &Value) -> Option<&'a Fields> {
-    let place = items.iter().position(|item| item.0 == key)?;
+/// Items that share a key, such as one port over TCP and UDP, pair up from the end, as in kubectl.
+fn take_last<T>(items: &mut Vec<(&Value, T)>, key: &Value) -> Option<T> {
+    let place = items.iter().rposition(|item| item.0 == key)?;
     Some(items.remove(place).1)
 }

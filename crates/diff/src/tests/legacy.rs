@@ -175,6 +175,14 @@ fn one_port_over_two_protocols_is_no_drift() {
     );
 }
 
+/// A strategic patch cannot add the second port. Any other prediction would be a sync loop.
+#[test]
+fn a_second_protocol_on_a_port_leaves_the_first_alone() {
+    let tcp = "spec: {ports: [{port: 53, protocol: TCP}]}";
+    let both = "spec: {ports: [{port: 53, protocol: TCP}, {port: 53, protocol: UDP}]}";
+    check_after_commit("v1/Service", &[(tcp, both, tcp, "")]);
+}
+
 #[test]
 fn choosing_another_member_of_a_union_clears_the_first() {
     check_after_commit(

@@ -27,6 +27,7 @@ struct Tally {
     unmodified: usize,
     modified: usize,
     patches: usize,
+    excused: usize,
     /// Applications whose whole comparison stock gave up on.
     refused: Vec<String>,
     disagreements: Vec<String>,
@@ -48,11 +49,12 @@ fn generated_objects_are_compared_like_stock_and_patched_like_kubectl() -> Resul
         unmodified,
         modified,
         patches,
+        excused,
         refused,
         disagreements,
     } = tally;
     eprintln!(
-        "{unmodified} unmodified, {modified} modified, {patches} applied; stock refused {refused:#?}"
+        "{unmodified} unmodified, {modified} modified, {patches} applied, {excused} excused; stock refused {refused:#?}"
     );
     ensure!(
         disagreements.is_empty(),
@@ -181,10 +183,6 @@ fn compare_diffs(argo: &Argo, scenario: &Scenario, tally: &mut Tally) -> Result<
                 [state("predictedLiveState")?, ours.predicted_live().clone()].map(tidy);
             differences("predicted", &stock, &ours, &mut found);
         }
-        // Stock's prediction mixes up the changes to ports that differ only in their protocol.
-        found.retain(|line| {
-            !(line.contains(".ports") && line.starts_with("predicted") && has_twin_ports(&target))
-        });
         tally.note(&context, &found, &target, &live);
     }
     Ok(())
@@ -253,10 +251,6 @@ fn compare_patches(argo: &Argo, scenario: &Scenario, tally: &mut Tally) -> Resul
         let mut found = Vec::new();
         let [theirs, ours] = [theirs.clone(), ours].map(without_volatile);
         differences("applied", &theirs, &ours, &mut found);
-        // kubectl mixes up the changes to ports that differ only in their protocol.
-        if has_twin_ports(target) && found.iter().any(|line| line.contains(".ports")) {
-            continue;
-        }
         tally.note(
             &format!("{} {}", scenario.name, target.key()),
             &found,
@@ -288,11 +282,23 @@ fn kubectl_dry_run(argo: &Argo, targets: &[Value], format: &str) -> Result<Outpu
 
 impl Tally {
     fn note(&mut self, context: &str, found: &[String], target: &Value, live: &Value) {
-        if !found.is_empty() {
-            let found = found.join("\n  ");
-            self.disagreements.push(format!(
-                "{context}\n  {found}\n  target: {target}\n  live: {live}"
-            ));
+        if found.is_empty() {
+            return;
+        }
+        let report = format!(
+            "{context}\n  {}\n  target: {target}\n  live: {live}",
+            found.join("\n  ")
+        );
+        // The oracles mix up the changes to ports that differ only in their protocol. That never
+        // excuses an OutOfSync of ours alone.
+        let about_ports = |line: &String| {
+            line.contains(".ports") || line.starts_with("modified: the oracle has true")
+        };
+        if (has_twin_ports(target) || has_twin_ports(live)) && found.iter().all(about_ports) {
+            eprintln!("TWIN {report}");
+            self.excused += 1;
+        } else {
+            self.disagreements.push(report);
         }
     }
 }

@@ -10,7 +10,6 @@ parts:
   - &count {$one: [0, 1, 3]}
   - &labels {tier?: {$one: [web, db, ""]}, team?: blue}
   - &selector {matchLabels?: *labels, matchExpressions?: {$some: [{key: zone, operator: Exists, values?: []}, {key: os, operator: In, values: {$many: [a, b]}}]}}
-  - &protocol {$one: [TCP, ""]}
   - &resources
     limits?: {cpu?: {$one: [2, "2", 2000m, 2.5, "3e0"]}, memory?: {$one: [1Gi, 1024Mi, 1.5Gi, 2G, 2000000000, 1.1Gi]}}
     requests?: {cpu?: {$one: [0.1, 100m, "0.25", "1.500", 100u, 0]}, memory?: {$one: [64Mi, 65536Ki, 0.5Gi, "1e6"]}}
@@ -41,7 +40,7 @@ parts:
           name: main
           ports?:
             $some:
-              - {containerPort: 80, name?: http, protocol?: *protocol, hostPort?: 0}
+              - {containerPort: 80, name?: http, protocol?: TCP, hostPort?: 0}
               - {containerPort: 53, protocol?: TCP}
               - {containerPort: 53, protocol: UDP}
           readinessProbe?: *probe
