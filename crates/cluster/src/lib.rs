@@ -13,6 +13,8 @@ mod list;
 mod live;
 mod redact;
 mod resource;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod writer;
 

@@ -231,7 +231,7 @@ impl Shared {
             kind: Str::default(),
             namespace: Str::default(),
             since,
-            cause: Some(cause.clone()),
+            cause: Some(cause.clone().into()),
         });
         state
             .watches

@@ -101,7 +101,7 @@ pub struct Unlisted {
     pub namespace: Str,
     pub since: Instant,
     /// `None` while a list is under way that has not failed.
-    pub cause: Option<Error>,
+    pub cause: Option<Box<Error>>,
 }
 
 impl Unlisted {
@@ -143,7 +143,7 @@ impl Watch {
         let (since, cause) = match &self.standing {
             Standing::Current | Standing::Dropped => return None,
             Standing::Listing { since } => (*since, None),
-            Standing::Broken { since, cause } => (*since, Some(cause.clone())),
+            Standing::Broken { since, cause } => (*since, Some(cause.clone().into())),
         };
         let Span {
             kind: GroupKind { group, kind },

@@ -1,0 +1,142 @@
+//! What may stand between a controller and its API server: a gateway, and two kinds of proxy.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kube::client::ConfigExt;
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::*;
+
+/// What the gateway does with a request, given its head.
+pub enum Verdict {
+    Pass(String),
+    Refuse(u16),
+    Hang,
+}
+
+/// A server on loopback that leads to the test's cluster and nowhere else.
+pub struct Front {
+    pub address: SocketAddr,
+    /// What each client first said.
+    pub greetings: Arc<Mutex<Vec<String>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Front {
+    /// Speaks plain HTTP/1.1, and points the Secret at itself.
+    pub async fn gateway(
+        place: &mut Place,
+        decide: impl Fn(String) -> Verdict + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let tls = ConnectionConfig::for_secret(&place.secret)?
+            .kube
+            .rustls_client_config()?;
+        let (tls, target, decide) = (
+            tokio_rustls::TlsConnector::from(Arc::new(tls)),
+            place.cluster.address(),
+            Arc::new(decide),
+        );
+        let front = Self::serve(move |mut client, greetings| {
+            let (tls, decide) = (tls.clone(), decide.clone());
+            async move {
+                let head = read_head(&mut client).await?;
+                greetings.lock().push(head.clone());
+                match decide(head) {
+                    Verdict::Pass(head) => {
+                        let mut server = tls.connect("127.0.0.1".try_into()?, TcpStream::connect(target).await?).await?;
+                        server.write_all(head.replacen("\r\n", "\r\nconnection: close\r\n", 1).as_bytes()).await?;
+                        copy_bidirectional(&mut client, &mut server).await?;
+                    }
+                    Verdict::Refuse(code) => {
+                        client.write_all(format!("HTTP/1.1 {code} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").as_bytes()).await?;
+                        client.read_to_end(&mut Vec::new()).await?;
+                    }
+                    Verdict::Hang => _ = client.read_to_end(&mut Vec::new()).await?,
+                }
+                Ok(())
+            }
+        })
+        .await?;
+        place.secret.server = format!("http://{}", front.address);
+        Ok(front)
+    }
+
+    pub async fn http_proxy(target: SocketAddr) -> Result<Self> {
+        Self::serve(move |mut client, greetings| async move {
+            let head = read_head(&mut client).await?;
+            greetings.lock().push(head);
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await?;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Its greetings are `user:password port`.
+    pub async fn socks5_proxy(target: SocketAddr) -> Result<Self> {
+        async fn counted(client: &mut TcpStream) -> Result<String> {
+            let mut bytes = vec![0; client.read_u8().await?.into()];
+            client.read_exact(&mut bytes).await?;
+            Ok(String::from_utf8(bytes)?)
+        }
+        Self::serve(move |mut client, greetings| async move {
+            client.read_u8().await?;
+            counted(&mut client).await?;
+            client.write_all(&[5, 2]).await?;
+            client.read_u8().await?;
+            let (user, password) = (counted(&mut client).await?, counted(&mut client).await?);
+            client.write_all(&[1, 0]).await?;
+            // Version, command, reserved, address type and an IPv4 address.
+            client.read_u64().await?;
+            let port = client.read_u16().await?;
+            greetings.lock().push(format!("{user}:{password} {port}"));
+            client.write_all(&[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]).await?;
+            copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await?;
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn count(&self, part: &str) -> usize {
+        self.greetings
+            .lock()
+            .iter()
+            .filter(|greeting| greeting.contains(part))
+            .count()
+    }
+
+    async fn serve<F>(
+        handle: impl Fn(TcpStream, Arc<Mutex<Vec<String>>>) -> F + Send + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let (address, greetings) = (listener.local_addr()?, Arc::default());
+        let heard = Arc::clone(&greetings);
+        let task = tokio::spawn(async move {
+            let mut clients = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                clients.spawn(handle(client, Arc::clone(&heard)));
+            }
+        });
+        Ok(Self {
+            address,
+            greetings,
+            _task: AbortOnDropHandle::new(task),
+        })
+    }
+}
+
+async fn read_head(client: &mut TcpStream) -> Result<String> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        head.push(client.read_u8().await?);
+    }
+    Ok(String::from_utf8(head)?)
+}
