@@ -15,6 +15,7 @@ mod redact;
 mod resource;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watch;
 mod writer;
 
@@ -32,5 +33,6 @@ pub use live::{
     Sink, Store, Unlisted,
 };
 pub use resource::{Collection, ObjectPath, Resource};
+pub use tls::client_tls;
 pub use watch::{WatchEvent, watch};
 pub use writer::{Applied, ApplyError, ApplyOptions, ClusterWriter, Method};

@@ -1,4 +1,4 @@
-//! Opens a socket to a service, with TLS that accepts the certificates Go would.
+//! Opens a socket to a service, with or without TLS.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,15 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -68,23 +61,14 @@ impl Tls {
     }
 
     fn connector(&self, protocols: &[&str]) -> Result<TlsConnector, TlsError> {
-        #[expect(deprecated, reason = "ring is the provider that kube links too")]
-        let provider = Arc::new(crypto::ring::default_provider());
-        let verifier = Verifier {
-            algorithms: provider.signature_verification_algorithms,
-            trusted: self.trust.load(&provider)?,
+        let identity = match &self.identity {
+            Some((certificate, key)) => Some((
+                read_certificates(certificate)?,
+                PrivateKeyDer::from_pem_file(key).map_err(unreadable(key))?,
+            )),
+            None => None,
         };
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match &self.identity {
-            Some((certificate, key)) => {
-                let key = PrivateKeyDer::from_pem_file(key).map_err(unreadable(key))?;
-                builder.with_client_auth_cert(read_certificates(certificate)?, key)?
-            }
-            None => builder.with_no_client_auth(),
-        };
+        let mut config = tiphys_cluster::client_tls(self.trust.load()?, identity)?;
         config.alpn_protocols = protocols
             .iter()
             .map(|name| name.as_bytes().into())
@@ -94,7 +78,7 @@ impl Tls {
 }
 
 impl Trust {
-    fn load(&self, provider: &Arc<crypto::CryptoProvider>) -> Result<Option<Trusted>, TlsError> {
+    fn load(&self) -> Result<Option<Vec<CertificateDer<'static>>>, TlsError> {
         let (certificates, origin) = match self {
             Self::Anyone => return Ok(None),
             Self::System => (
@@ -108,16 +92,10 @@ impl Trust {
                 (read?.concat(), names.join(" or "))
             }
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
-        let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-        let chains = chains
-            .build()
-            .map_err(|_| TlsError::NothingTrusted(origin))?;
-        Ok(Some(Trusted {
-            certificates,
-            chains,
-        }))
+        if certificates.is_empty() {
+            return Err(TlsError::NothingTrusted(origin));
+        }
+        Ok(Some(certificates))
     }
 }
 
@@ -134,67 +112,6 @@ fn unreadable(path: &Path) -> impl Fn(rustls::pki_types::pem::Error) -> TlsError
             rustls::pki_types::pem::Error::Io(error) => error.to_string(),
             _ => "it is malformed or holds something else".to_owned(),
         },
-    }
-}
-
-#[derive(Debug)]
-struct Verifier {
-    algorithms: WebPkiSupportedAlgorithms,
-    trusted: Option<Trusted>,
-}
-
-#[derive(Debug)]
-struct Trusted {
-    certificates: Vec<CertificateDer<'static>>,
-    chains: Arc<WebPkiServerVerifier>,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(trusted) = &self.trusted else {
-            return Ok(ServerCertVerified::assertion());
-        };
-        match (trusted.chains).verify_server_cert(leaf, intermediates, name, ocsp, now) {
-            // Go accepts a certificate that is itself in the trusted file, whether it lacks its
-            // issuer or is marked as an authority, as `openssl req -x509` does. Its dates have been
-            // checked by the time either of these errors arises.
-            Err(rustls::Error::InvalidCertificate(
-                CertificateError::UnknownIssuer | CertificateError::Other(_),
-            )) if trusted.certificates.contains(leaf) => {
-                rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
-                Ok(ServerCertVerified::assertion())
-            }
-            verdict => verdict,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }
 

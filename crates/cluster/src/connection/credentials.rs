@@ -17,6 +17,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::ConfigError;
+use super::certificates::ClientCertificate;
 use crate::Error;
 
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,8 +32,8 @@ const RENEW_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Identity {
     pub authorization: Option<HeaderValue>,
-    /// A client certificate and its key from a plugin, as PEM.
-    pub certificate: Option<(String, SecretString)>,
+    /// From a plugin.
+    pub certificate: Option<ClientCertificate>,
 }
 
 pub(super) enum Credentials {

@@ -1,11 +1,8 @@
 //! Opens one socket to an API server: TCP, perhaps a proxy, TLS, then HTTP/2 if it is offered.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::Uri;
 use http_body_util::Full;
@@ -15,12 +12,10 @@ use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::ConfigExt;
-use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use secrecy::ExposeSecret;
 use tower::{BoxError, Service, ServiceExt};
 
+use super::certificates::Certificates;
 use super::credentials::Identity;
 use super::{ConfigError, ConnectionConfig};
 
@@ -34,9 +29,8 @@ pub(super) enum Sender {
 }
 
 pub(super) struct Dialer {
-    /// Without its plugin, which kube would otherwise run to look for a certificate.
-    kube: kube::Config,
-    tls: Arc<ClientConfig>,
+    server: Uri,
+    certificates: Certificates,
     server_name: Option<ServerName<'static>>,
     proxy: Option<Intercept>,
     ping: Duration,
@@ -44,20 +38,15 @@ pub(super) struct Dialer {
 
 impl Dialer {
     pub fn new(config: &ConnectionConfig) -> Result<Self, ConfigError> {
-        let mut kube = config.kube.clone();
-        kube.auth_info.exec = None;
-        kube.auth_info.token_file = None;
-        if kube.accept_invalid_certs || kube.cluster_url.scheme_str() == Some("http") {
-            // Spares loading the system's roots, which a small image may not have.
-            kube.root_cert = Some(Vec::new());
-        }
+        let kube = &config.kube;
         let server_name = kube
             .tls_server_name
             .clone()
             .filter(|name| !name.is_empty())
             .map(ServerName::try_from);
         Ok(Self {
-            tls: tls_config(&kube)?,
+            server: kube.cluster_url.clone(),
+            certificates: Certificates::new(kube)?,
             server_name: server_name
                 .transpose()
                 .map_err(|error| ConfigError(format!("the TLS server name: {error}")))?,
@@ -65,7 +54,6 @@ impl Dialer {
                 std::env::var(name).ok()
             }),
             ping: config.limits.ping,
-            kube,
         })
     }
 
@@ -93,7 +81,7 @@ impl Dialer {
             Some("http") => self.open(tunnel(proxy, tcp), identity).await,
             Some("https") => {
                 let tls =
-                    HttpsConnectorBuilder::new().with_tls_config(ClientConfig::clone(&self.tls));
+                    HttpsConnectorBuilder::new().with_tls_config(self.certificates.tls(None)?);
                 self.open(
                     tunnel(proxy, tls.https_only().enable_http1().wrap_connector(tcp)),
                     identity,
@@ -117,18 +105,9 @@ impl Dialer {
         C::Future: Send + 'static,
         C::Error: Into<BoxError>,
     {
-        let tls = match &identity.certificate {
-            None => self.tls.clone(),
-            Some((certificate, key)) => {
-                let mut kube = self.kube.clone();
-                kube.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
-                kube.auth_info.client_key_data =
-                    Some(BASE64_STANDARD.encode(key.expose_secret()).into());
-                tls_config(&kube)?
-            }
-        };
+        let tls = self.certificates.tls(identity.certificate.as_ref())?;
         let mut https = HttpsConnectorBuilder::new()
-            .with_tls_config(Arc::unwrap_or_clone(tls))
+            .with_tls_config(tls)
             .https_or_http();
         if let Some(name) = &self.server_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
@@ -136,7 +115,7 @@ impl Dialer {
         let socket = https
             .enable_all_versions()
             .wrap_connector(connector)
-            .oneshot(self.kube.cluster_url.clone())
+            .oneshot(self.server.clone())
             .await?;
 
         // A failure of the spawned connection reaches its requests, which report it.
@@ -158,13 +137,6 @@ impl Dialer {
             Ok(Sender::Http1(sender))
         }
     }
-}
-
-fn tls_config(kube: &kube::Config) -> Result<Arc<ClientConfig>, ConfigError> {
-    let config = kube
-        .rustls_client_config()
-        .map_err(|error| ConfigError(format!("the TLS settings: {error}")))?;
-    Ok(Arc::new(config))
 }
 
 fn tunnel<C>(proxy: &Intercept, connector: C) -> Tunnel<C> {

@@ -1,5 +1,6 @@
 //! Requests to one API server. Its public face only reads: writes go through the writers.
 
+mod certificates;
 mod config;
 mod credentials;
 mod dial;
@@ -28,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::config::{ConfigError, ConnectionConfig, Limits, Overrides};
 use self::credentials::{Credentials, Identity};
 use self::dial::Dialer;
-use self::pool::{Pool, Slot};
+use self::pool::{Pool, Slot, was_not_taken};
 pub(crate) use self::request::Request;
 pub use self::request::{PatchType, Preconditions, Propagation, RequestReport, Verb};
 pub(crate) use self::response::{Response, check_size};
@@ -257,7 +258,8 @@ impl Connection {
         };
         let (mut throttled, mut repeated) = (0, false);
         loop {
-            let failure = match self.send(request, throttle, &|| Ok(())).await {
+            // Boxed, or every idle watch would hold the room that sending takes.
+            let failure = match Box::pin(self.send(request, throttle, &|| Ok(()))).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
@@ -278,7 +280,7 @@ impl Connection {
         request: &Request<'_>,
         gate: Gate<'_>,
     ) -> Result<Bytes, Error> {
-        let response = self.send(request, Some(&self.shared.writes), gate).await;
+        let response = Box::pin(self.send(request, Some(&self.shared.writes), gate)).await;
         response.map_err(|failure| failure.error)?.bytes().await
     }
 
@@ -375,7 +377,7 @@ impl Connection {
                 self.timeout
             ))
         };
-        // A socket that the server closed while it was idle hands the request back unsent.
+        // Servers close sockets to spread their load, which must not fail a write.
         let mut spare_sockets = 3;
         loop {
             let message = self.message(transport, request, identity)?;
@@ -390,9 +392,7 @@ impl Connection {
             transport.pool.retire(&slot);
             match outcome {
                 None => return Err(late().into()),
-                Some(failure) if failure.message().is_some() && spare_sockets > 0 => {
-                    spare_sockets -= 1
-                }
+                Some(failure) if was_not_taken(&failure) && spare_sockets > 0 => spare_sockets -= 1,
                 Some(failure) => {
                     return Err(Failure {
                         error: unreachable(Chain(failure.error()).to_string()),

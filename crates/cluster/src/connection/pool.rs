@@ -125,7 +125,7 @@ impl Pool {
     }
 
     async fn dial(&self, identity: &Identity) -> Result<Slot, String> {
-        let sender = self.dialer.dial(identity).await;
+        let sender = Box::pin(self.dialer.dial(identity)).await;
         self.http1
             .store(matches!(sender, Ok(Sender::Http1(_))), Ordering::Relaxed);
         Ok(match sender.map_err(|error| Chain(&*error).to_string())? {
@@ -165,4 +165,17 @@ impl Slot {
             }
         }
     }
+}
+
+/// Whether a request never left, or the server has said that it will not look at it.
+pub(super) fn was_not_taken(failure: &TrySendError<HttpRequest>) -> bool {
+    let cause = std::error::Error::source(failure.error())
+        .and_then(|cause| cause.downcast_ref::<h2::Error>());
+    failure.message().is_some()
+        || cause
+            .filter(|cause| cause.is_remote())
+            .is_some_and(|cause| match cause.reason() {
+                Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
+                reason => reason == Some(h2::Reason::REFUSED_STREAM),
+            })
 }

@@ -144,6 +144,9 @@ impl LiveCluster {
     #[must_use]
     pub fn set_secret(&self, secret: &ClusterSecret) -> bool {
         let shared = &self.shared;
+        if shared.state.read().secret == *secret {
+            return true;
+        }
         shared.update(|state| {
             if secret.server != state.secret.server {
                 return false;
@@ -180,11 +183,11 @@ impl LiveCluster {
     /// Follows an edit of the settings. Only the kinds that it affects are listed again.
     pub fn set_rules(&self, rules: Arc<CacheRules>) {
         let shared = &self.shared;
+        if Arc::ptr_eq(&rules, &shared.reader.load().rules) {
+            return;
+        }
         shared.update(|state| {
             let before = shared.reader.load_full();
-            if Arc::ptr_eq(&rules, &before.rules) {
-                return;
-            }
             shared.reader.store(Arc::new(Reader {
                 rules: rules.clone(),
                 ..Reader::clone(&before)

@@ -11,6 +11,7 @@ use tiphys_object::{GroupKind, ObjectKey, Str};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::LIST_STALL;
 use super::change::{Change, Replacement, classify};
 use super::entry::{Depth, Entry};
 use super::store::Store;
@@ -208,11 +209,15 @@ impl State {
             return;
         };
         let before = std::mem::replace(&mut watch.standing, standing);
-        let changed = std::mem::discriminant(&before) != std::mem::discriminant(&watch.standing);
-        if changed
-            && self.synced_at.is_some()
-            && !matches!(watch.standing, Standing::Listing { .. })
-        {
+        let is_news = match (&before, &watch.standing) {
+            (Standing::Broken { .. }, Standing::Broken { .. }) => false,
+            (Standing::Broken { .. }, _) | (_, Standing::Broken { .. }) => true,
+            // A short list has only made its readers wait.
+            (Standing::Listing { since }, _) => since.elapsed() >= LIST_STALL,
+            (Standing::Dropped, standing) => matches!(standing, Standing::Current),
+            (Standing::Current, _) => false,
+        };
+        if is_news && self.synced_at.is_some() {
             self.changes.push(Change::Availability);
         }
         if self.rebuilding && !self.is_listing() {

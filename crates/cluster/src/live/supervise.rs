@@ -103,7 +103,7 @@ impl Shared {
                     tracing::info!(server = state.secret.server, "The cluster answers again");
                     state.changes.push(Change::Availability);
                 }
-                if previous.is_some_and(|previous| !previous.undiscovered().eq(catalog.undiscovered()) || previous.digest() != catalog.digest()) {
+                if previous.is_some_and(|previous| !previous.undiscovered().eq(catalog.undiscovered())) {
                     state.changes.push(Change::Availability);
                 }
                 state.catalog = Some(catalog.clone());

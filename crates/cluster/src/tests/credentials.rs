@@ -112,9 +112,36 @@ async fn tokens_certificates_and_tls_settings_are_honoured() -> Result<()> {
     check(&|config| with_key(config, &client.key), None).await;
     check(
         &|config| with_key(config, "hunter2"),
-        Some("missing a private key"),
+        Some("the client key is not in PEM form"),
     )
     .await;
+    Ok(())
+}
+
+/// `openssl req -x509` makes these, and Go accepts them.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gateway_may_be_its_own_authority() -> Result<()> {
+    let self_signed = || -> Result<_> {
+        let (mut params, key) = (
+            rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?,
+            rcgen::KeyPair::generate()?,
+        );
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        Ok((params.self_signed(&key)?, key))
+    };
+    let ((own, key), (other, _)) = (self_signed()?, self_signed()?);
+    let gateway = Front::tls(&own, &key).await?;
+    for (trusted, is_accepted) in [(own, true), (other, false)] {
+        let mut secret = ClusterSecret {
+            server: format!("https://{}", gateway.address),
+            ..ClusterSecret::default()
+        };
+        secret.config.tls.ca_data = trusted.pem().into();
+        let version = Connection::new(&ConnectionConfig::for_secret(&secret)?)?
+            .version()
+            .await;
+        assert_eq!(version.is_ok(), is_accepted, "{version:?}");
+    }
     Ok(())
 }
 

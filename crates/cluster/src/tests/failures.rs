@@ -293,3 +293,44 @@ async fn an_unusable_secret_is_an_outage_until_it_is_mended() -> Result<()> {
     cache.until_names("web", &[], &[]).await;
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_sheds_sockets_or_restarts_loses_no_write_and_no_change() -> Result<()> {
+    let options = tiphys_sandbox::ClusterOptions {
+        flags: vec!["--goaway-chance=0.02".into()],
+        ..Default::default()
+    };
+    let mut place = Place::on(Cluster::start_with(Cluster::shared()?.sandbox(), &options)?)?;
+    let link = place.cluster.link()?;
+    place.secret.server = link.url();
+    let cache = place.watch(&[]);
+    cache.live.ready().await?;
+
+    let (writer, mut written) = (cache.live.writer(None, None), 0);
+    while link.accepted_connections() < 6 {
+        let maps: Vec<_> = (written..written + 20)
+            .map(|index| place.manifest("v1", "ConfigMap", &format!("map-{index}"), "web"))
+            .collect();
+        let permit =
+            tiphys_ownership::testing::permit().for_cluster(std::time::Instant::now() + PATIENCE);
+        written +=
+            futures::future::try_join_all(maps.iter().map(|map| writer.create(&permit, map)))
+                .await?
+                .len();
+    }
+    assert_eq!(cache.names("web", &[]).await?.len(), written);
+
+    link.cut();
+    place.cluster.process().restart()?;
+    wait_until("the delete to land", || {
+        place.objects("ConfigMap").delete("map-0").map(|()| true)
+    })?;
+    assert_eq!(cache.live.info().objects, written);
+    link.restore();
+    until(
+        async || cache.names("web", &[]).await.map(|names| names.len()),
+        |count| *count == Ok(written - 1),
+    )
+    .await?;
+    Ok(())
+}

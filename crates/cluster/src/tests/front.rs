@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use kube::client::ConfigExt;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
@@ -33,9 +32,7 @@ impl Front {
         place: &mut Place,
         decide: impl Fn(String) -> Verdict + Send + Sync + 'static,
     ) -> Result<Self> {
-        let tls = ConnectionConfig::for_secret(&place.secret)?
-            .kube
-            .rustls_client_config()?;
+        let tls = client_tls(None, None)?;
         let (tls, target, decide) = (
             tokio_rustls::TlsConnector::from(Arc::new(tls)),
             place.cluster.address(),
@@ -102,6 +99,31 @@ impl Front {
         .await
     }
 
+    /// Ends TLS with a certificate of its own, and answers every request with a version.
+    pub async fn tls(certificate: &rcgen::Certificate, key: &rcgen::KeyPair) -> Result<Self> {
+        let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
+        let provider = client_tls(None, None)?.crypto_provider().clone();
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.der().clone()], key.into())?;
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+        Self::serve(move |client, _| {
+            let accepted = acceptor.accept(client);
+            async move {
+                let mut client = accepted.await?;
+                read_head(&mut client).await?;
+                client
+                    .write_all(
+                        b"HTTP/1.1 200 OK\r\ncontent-length: 19\r\n\r\n{\"gitVersion\":\"v1\"}",
+                    )
+                    .await?;
+                Ok(client.shutdown().await?)
+            }
+        })
+        .await
+    }
+
     pub fn count(&self, part: &str) -> usize {
         self.greetings
             .lock()
@@ -133,7 +155,7 @@ impl Front {
     }
 }
 
-async fn read_head(client: &mut TcpStream) -> Result<String> {
+async fn read_head(client: &mut (impl tokio::io::AsyncRead + Unpin)) -> Result<String> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         head.push(client.read_u8().await?);

@@ -33,7 +33,10 @@ struct Place {
 
 impl Place {
     fn new() -> Result<Self> {
-        let cluster = Cluster::shared()?;
+        Self::on(Cluster::shared()?)
+    }
+
+    fn on(cluster: Cluster) -> Result<Self> {
         let namespace = cluster.sandbox().unique("cache");
         cluster.api().create_namespace(&namespace)?;
         let mut secret = ClusterSecret {

@@ -28,7 +28,7 @@ pub struct ApplyOptions {
     pub method: Method,
     /// Delete and create what cannot be changed in place. Never done to a CRD or a Namespace.
     pub force: bool,
-    /// Write nothing, and say what would be done. As in stock, the server validates nothing.
+    /// Write nothing, and say what would be done. As in stock, only whether the object exists is looked at.
     pub dry_run: bool,
 }
 
@@ -167,6 +167,9 @@ impl Task<'_> {
                 }
                 continue;
             };
+            if self.options.dry_run {
+                return Ok(self.outcome("configured", None));
+            }
             let unannotated = live.annotation(LAST_APPLIED).is_none();
             let mut applied = match self.patch(live).await {
                 Ok(applied) => applied,
@@ -474,7 +477,7 @@ impl Task<'_> {
         };
         Applied {
             message: format!("{}/{name} {verb}{suffix}", self.kind()),
-            object: object.filter(|_| !self.options.dry_run),
+            object,
         }
     }
 
