@@ -295,7 +295,6 @@ impl Tally {
             line.contains(".ports") || line.starts_with("modified: the oracle has true")
         };
         if (has_twin_ports(target) || has_twin_ports(live)) && found.iter().all(about_ports) {
-            eprintln!("TWIN {report}");
             self.excused += 1;
         } else {
             self.disagreements.push(report);
