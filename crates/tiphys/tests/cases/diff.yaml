@@ -526,7 +526,7 @@ server-side-diff-knows-the-servers-defaults:
     - git: {Router/r: {spec: {steps: [{run: b}]}}}
       until: *drifted
 
-server-side-diff-with-ignore-rules-and-removals:
+server-side-diff-with-ignore-rules:
   steps:
     - git: {Service/web: {labels: {ignored: a, removed: a}}}
       app:
@@ -540,7 +540,7 @@ server-side-diff-with-ignore-rules-and-removals:
     - git: {Service/web: {labels: {removed: null}}, ConfigMap/new: {}}
       until: {"app.status.resources[Service/web].status": OutOfSync}
 
-server-side-diff-can-include-what-the-server-changes:
+server-side-diff-with-and-without-mutations:
   steps:
     - apply: {DaemonSet/agent: {}}
       git: {DaemonSet/agent: {spec: {template: {spec: {hostPID: true}}}}}
@@ -559,7 +559,7 @@ server-side-diff-of-a-secret:
     - git: {Secret/s: {stringData: {a: two}}}
       until: *drifted
 
-server-side-diff-of-a-change-that-the-server-refuses:
+server-side-diff-of-a-refused-change:
   kept: {"*conditions[0].message": The text of a diff error}
   steps:
     - apply: {ConfigMap/a: {immutable: true, data: {a: one}}}
