@@ -263,15 +263,8 @@ impl Step<'_> {
             && !own.has("ServerSideApply=false")
             && (options.has("ServerSideApply=true") || own.has("ServerSideApply=true"))
         {
-            let named = annotation::CLIENT_SIDE_APPLY_MIGRATION_MANAGER;
-            let manager = self
-                .app
-                .metadata
-                .annotation(named)
-                .filter(|m| !m.is_empty());
-            let migrates = !options.has("ClientSideApplyMigration=false");
             ApplyMethod::ServerSide {
-                migrate_from: migrates.then(|| manager.unwrap_or(KUBECTL_MANAGER).to_owned()),
+                migrate_from: self.manager_to_migrate(task),
             }
         } else {
             ApplyMethod::ClientSide
@@ -287,6 +280,22 @@ impl Step<'_> {
             dry_run,
         };
         Some(Verb::Apply { manifest, mode })
+    }
+
+    /// The client-side manager whose fields a server-side apply should take over, if it has any.
+    fn manager_to_migrate(&self, task: &Task) -> Option<String> {
+        let named = (self.app.metadata).annotation(annotation::CLIENT_SIDE_APPLY_MIGRATION_MANAGER);
+        let manager = named
+            .filter(|name| !name.is_empty())
+            .unwrap_or(KUBECTL_MANAGER);
+        let entries = task
+            .subject
+            .object()?
+            .list_at(&["metadata", "managedFields"]);
+        let has_fields =
+            (entries.iter()).any(|it| it["manager"] == manager && it["operation"] == "Update");
+        let migrates = !self.sync.options().has("ClientSideApplyMigration=false");
+        (has_fields && migrates).then(|| manager.to_owned())
     }
 }
 
