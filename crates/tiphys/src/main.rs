@@ -49,8 +49,18 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[tokio::main]
-async fn main() {
+/// An unoptimised build copies a future into each frame that awaits it, and a sync's apply needs
+/// more than the default 2 MiB that way. Pages that are never touched cost nothing.
+const STACK_BYTES: usize = 16 << 20;
+
+fn main() -> std::io::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().thread_stack_size(STACK_BYTES);
+    runtime.build()?.block_on(run());
+    Ok(())
+}
+
+async fn run() {
     let env = Env::of_process();
     let result = match parse(&env, std::env::args_os()).unwrap_or_else(|error| error.exit()) {
         Command::Controller(flags) => controller::run(*flags, &env).await,
