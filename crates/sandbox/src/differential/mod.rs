@@ -14,6 +14,7 @@ mod shorthand;
 mod trial;
 mod world;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -82,8 +83,8 @@ pub struct Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (title, failure) in &self.failures {
-            writeln!(f, "--- {title}: {failure}\n")?;
+        for title in self.failures.keys() {
+            writeln!(f, "differs: {title}")?;
         }
         let total = self.passed + self.failures.len();
         write!(f, "{} of {total} cases match stock", self.passed)
@@ -112,16 +113,7 @@ pub fn run(cases: &[Case], options: &Options) -> Result<Report> {
                 .or_default()
                 .push((id, case));
         }
-        let mut queue = Vec::new();
-        for (profile, members) in &groups {
-            let installs = Installs::new(Lazy::new());
-            queue.extend(
-                members
-                    .iter()
-                    .map(|(id, case)| (profile, installs.clone(), id, *case)),
-            );
-        }
-        let queue = Mutex::new(queue);
+        let queue = Mutex::new(schedule(&groups));
         let next = || queue.lock().pop();
         let work = || {
             while let Some((profile, installs, id, case)) = next() {
@@ -141,7 +133,32 @@ pub fn run(cases: &[Case], options: &Options) -> Result<Report> {
     Ok(report.into_inner())
 }
 
+/// The cases in reverse order of running. The largest group is spread over the whole run, and the
+/// others follow one another beside it, so that few controllers start or run at any one time.
+fn schedule<'a>(
+    groups: &'a BTreeMap<Profile, Vec<(String, &'a Case)>>,
+) -> Vec<(&'a Profile, Installs, &'a str, &'a Case)> {
+    let largest = groups.values().map(Vec::len).max().unwrap_or_default();
+    let mut queue = Vec::new();
+    for (group, (profile, members)) in groups.iter().enumerate() {
+        let installs = Installs::new(Lazy::new());
+        for (index, (id, case)) in members.iter().enumerate() {
+            let turn = if members.len() == largest {
+                index
+            } else {
+                group * largest / groups.len()
+            };
+            queue.push((turn, (profile, installs.clone(), id.as_str(), *case)));
+        }
+    }
+    queue.sort_by_key(|(turn, _)| Reverse(*turn));
+    queue.into_iter().map(|(_, entry)| entry).collect()
+}
+
 fn install(worlds: &[Arc<World>; 2], profile: &Profile, options: &Options) -> Result<[Install; 2]> {
+    // A start is costly. Several at once starve the API servers until requests time out.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let namespace = worlds[0].cluster.sandbox().unique("argocd");
     let sides = [
         (&Implementation::Stock, &[][..]),
@@ -154,11 +171,16 @@ fn install(worlds: &[Arc<World>; 2], profile: &Profile, options: &Options) -> Re
 }
 
 fn record(report: &mut Report, case: &Case, outcome: Result<()>, took: Duration) {
-    let verdict = if outcome.is_ok() { "ok    " } else { "FAILED" };
-    eprintln!("{verdict} {} ({} s)", case.title(), took.as_secs());
+    let (title, seconds) = (case.title(), took.as_secs());
     match outcome {
-        Ok(()) => report.passed += 1,
-        Err(error) => drop(report.failures.insert(case.title(), format!("{error:#}"))),
+        Ok(()) => {
+            eprintln!("ok     {title} ({seconds} s)");
+            report.passed += 1;
+        }
+        Err(error) => {
+            eprintln!("FAILED {title} ({seconds} s): {error:#}\n");
+            report.failures.insert(title, format!("{error:#}"));
+        }
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::case::Profile;
 use super::mirror::Mirror;
 use super::shorthand;
-use crate::{Argo, Cluster, ClusterOptions, Controller, Implementation, Sandbox};
+use crate::{
+    Argo, Cluster, ClusterOptions, Controller, GitRepo, IN_CLUSTER, Implementation, Sandbox,
+    wait_until,
+};
 
 /// No workload controllers: an object's status changes only when a case changes it, so both
 /// worlds pass through the same states.
@@ -70,10 +73,28 @@ impl Install {
             .env
             .iter()
             .fold(builder, |builder, (name, value)| builder.env(name, value));
+        let controller = builder.start()?;
+        warm_up(&argo)?;
         Ok(Self {
-            controller: builder.start()?,
+            controller,
             argo,
             world: world.clone(),
         })
     }
+}
+
+/// Has the controller list the cluster, so that no case spends its patience on that.
+fn warm_up(argo: &Argo) -> Result<()> {
+    const NAME: &str = "warm-up";
+    let repo = GitRepo::new(argo.sandbox())?;
+    repo.commit_all()?;
+    argo.application(NAME, &repo, ".", IN_CLUSTER, "default")
+        .create()?;
+    wait_until("the controller's first comparison", || {
+        let status = &argo.refresh(NAME)?["status"];
+        let failed = status["conditions"][0]["type"] == "ComparisonError";
+        ensure!(!failed, "{}", status["conditions"]);
+        Ok(true)
+    })?;
+    argo.applications().delete(NAME)
 }

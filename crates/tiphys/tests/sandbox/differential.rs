@@ -26,7 +26,6 @@ fn check(cases: Vec<Case>) -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs the controller command"]
 fn every_case_matches_stock() -> Result<()> {
     check(own_cases()?)
 }
@@ -60,7 +59,6 @@ fn every_kept_difference_is_documented() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs the controller command"]
 fn a_planted_difference_is_reported() -> Result<()> {
     let cases = Case::parse("planted", "health: {steps: [{git: {Service/web: {}}}]}")?;
     let options = Options {
@@ -68,7 +66,7 @@ fn a_planted_difference_is_reported() -> Result<()> {
         patience: Duration::from_secs(15),
         ..Options::from_env(tiphys())?
     };
-    let report = differential::run(&cases, &options)?.to_string();
+    let report = &differential::run(&cases, &options)?.failures["planted/health"];
     let expected = "app.status.resources[Service/web].health.status
       stock:     (absent)
       candidate: \"Missing\"";
