@@ -1,5 +1,7 @@
 //! What an API server makes of a strategic merge patch.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::Value;
 
 use super::{DELETE_PREFIX, DIRECTIVE, ORDER_PREFIX, RETAIN_KEYS};
@@ -8,7 +10,8 @@ use crate::schema::{Patching, Type};
 
 pub(crate) fn apply(object: &mut Fields, mut patch: Fields, of: &Type) {
     if let Some(Value::Array(retained)) = patch.remove(RETAIN_KEYS) {
-        object.retain(|key, _| retained.iter().any(|name| name == key));
+        let retained: HashSet<_> = retained.iter().filter_map(Value::as_str).collect();
+        object.retain(|key, _| retained.contains(key.as_str()));
     }
     let (directives, mut patch): (Fields, Fields) =
         patch.into_iter().partition(|(key, _)| is_directive(key));
@@ -16,7 +19,8 @@ pub(crate) fn apply(object: &mut Fields, mut patch: Fields, of: &Type) {
         let argument = argument.as_array().map_or(&[][..], Vec::as_slice);
         if let Some(name) = directive.strip_prefix(DELETE_PREFIX) {
             if let Some(Value::Array(values)) = object.get_mut(name) {
-                values.retain(|value| !argument.contains(value));
+                let deleted: HashSet<_> = argument.iter().collect();
+                values.retain(|value| !deleted.contains(value));
             }
         } else if let Some(name) = directive.strip_prefix(ORDER_PREFIX)
             && let Some(Value::Array(items)) = object.get_mut(name)
@@ -65,6 +69,9 @@ fn plain(change: Value) -> Value {
     }
 }
 
+/// Where in a list each key first occurs.
+type Places = HashMap<Value, usize>;
+
 /// What tells the items of a list apart: a field of theirs, or else their whole value.
 #[derive(Clone, Copy)]
 struct By<'a>(Option<&'a str>);
@@ -74,9 +81,11 @@ impl By<'_> {
         self.0.map_or(item, |name| &item[name])
     }
 
-    fn place(self, item: &Value, among: &[Value]) -> Option<usize> {
-        let wanted = self.key(item);
-        among.iter().position(|other| self.key(other) == wanted)
+    fn places(self, items: &[Value]) -> Places {
+        let places = items.iter().enumerate().rev();
+        places
+            .map(|(place, item)| (self.key(item).clone(), place))
+            .collect()
     }
 }
 
@@ -88,32 +97,29 @@ fn merge_list(items: &mut Vec<Value>, changes: Vec<Value>, order: &[Value], of: 
     let (deletions, changes): (Vec<_>, Vec<_>) = changes
         .into_iter()
         .partition(|change| change[DIRECTIVE] == "delete");
-    let known = items.len();
-    items.retain(|item| by.place(item, &deletions).is_none());
+    let (deleted, known) = (by.places(&deletions), items.len());
+    items.retain(|item| !deleted.contains_key(by.key(item)));
+    let mut places = by.places(items);
     for change in changes {
-        match (
-            by.place(&change, items)
-                .and_then(|place| items.get_mut(place)),
-            change,
-        ) {
+        let place = *places.entry(by.key(&change).clone()).or_insert(items.len());
+        match (items.get_mut(place), change) {
             (Some(Value::Object(item)), Value::Object(change)) => apply(item, change, of.item()),
             (Some(_), _) => {}
             (None, change) => items.push(plain(change)),
         }
     }
-    arrange(items, known, order, by);
+    // An addition has no former place, unless it took the room of a deletion.
+    places.retain(|_, place| *place < known);
+    arrange(items, &places, &by.places(order), by);
 }
 
 /// Puts the items that `order` names in that order. Each other item goes before the first of them
-/// that used to follow it. The first `known` items have a former place: an addition that takes the
-/// room of a deletion counts as having been at the end.
-fn arrange(items: &mut Vec<Value>, known: usize, order: &[Value], by: By) {
-    let former: Vec<_> = items
-        .iter()
-        .map(|item| by.place(item, items).filter(|place| *place < known))
-        .collect();
-    let placed = items.drain(..).zip(former);
-    let placed = placed.map(|(item, former)| (by.place(&item, order), former, item));
+/// that used to follow it.
+fn arrange(items: &mut Vec<Value>, former: &Places, order: &Places, by: By) {
+    let placed = items.drain(..).map(|item| {
+        let [wanted, former] = [order, former].map(|places| places.get(by.key(&item)));
+        (wanted, former, item)
+    });
     let (mut named, mut others): (Vec<_>, Vec<_>) =
         placed.partition(|(wanted, ..)| wanted.is_some());
     named.sort_by_key(|(wanted, ..)| *wanted);

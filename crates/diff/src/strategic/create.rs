@@ -1,5 +1,7 @@
 //! The patch that removes what left the base and sets what the target wants.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Map, Value, json};
 
 use super::{DELETE_PREFIX, DIRECTIVE, ORDER_PREFIX, RETAIN_KEYS};
@@ -126,6 +128,7 @@ impl ListPatch {
 
 fn patch_values(sides: Sides<[Value]>) -> ListPatch {
     let lacking = |values: &[Value], from: &[Value]| -> Vec<Value> {
+        let from: HashSet<_> = from.iter().collect();
         values
             .iter()
             .filter(|value| !from.contains(value))
@@ -158,40 +161,39 @@ struct KeyedList<'a> {
 impl KeyedList<'_> {
     fn patch(&self, sides: Sides<[Value]>) -> Result<ListPatch, MissingMergeKey> {
         let target = self.keyed(sides.target)?;
-        let mut base = self.keyed(sides.base.unwrap_or_default())?;
-        let mut live = self.keyed(sides.live)?;
+        let base = self.keyed(sides.base.unwrap_or_default())?;
+        let live = self.keyed(sides.live)?;
         let is_in_order = target
             .iter()
             .map(|item| item.0)
             .eq(live.iter().map(|item| item.0));
 
+        let (mut unwanted, mut live) = (ByKey::new(base.clone()), ByKey::new(live));
         let mut changes = Vec::new();
         for &(key, target) in target.iter().rev() {
-            let base = take_last(&mut base, key);
-            let mut item = match take_last(&mut live, key) {
+            let base = unwanted.take_last(key);
+            let mut item = match live.take_last(key) {
                 Some(live) => patch_map(Sides { base, target, live }, self.item, self.retain_keys)?,
                 None => target.clone(),
             };
             if !item.is_empty() {
                 item.insert(self.key.into(), key.clone());
-                changes.push((key, item));
+                changes.push((key, Value::Object(item)));
             }
         }
         changes.reverse();
         // A server merges all changes under one key into the first item that has it. That item's own
         // change goes last, so that it wins.
         let keys: Vec<_> = changes.iter().map(|(key, _)| *key).collect();
-        let items = keys
-            .into_iter()
-            .filter_map(|key| take_last(&mut changes, key));
+        let mut changes = ByKey::new(changes);
+        let changes = keys.into_iter().filter_map(|key| changes.take_last(key));
+        let deletions = (base.iter())
+            .filter(|(key, _)| unwanted.take_last(key).is_some())
+            .map(|(key, _)| json!({self.key: key, DIRECTIVE: "delete"}));
         let mut patch = ListPatch {
-            items: items.map(Value::Object).collect(),
+            items: changes.chain(deletions).collect(),
             ..ListPatch::default()
         };
-        patch.items.extend(
-            base.iter()
-                .map(|(key, _)| json!({self.key: key, DIRECTIVE: "delete"})),
-        );
         if !(is_in_order && patch.items.is_empty()) {
             patch.order = target
                 .iter()
@@ -216,7 +218,18 @@ impl KeyedList<'_> {
 }
 
 /// Items that share a key, such as one port over TCP and UDP, pair up from the end, as in kubectl.
-fn take_last<T>(items: &mut Vec<(&Value, T)>, key: &Value) -> Option<T> {
-    let place = items.iter().rposition(|item| item.0 == key)?;
-    Some(items.remove(place).1)
+struct ByKey<'a, T>(HashMap<&'a Value, Vec<T>>);
+
+impl<'a, T> ByKey<'a, T> {
+    fn new(items: Vec<(&'a Value, T)>) -> Self {
+        let mut groups: HashMap<_, Vec<_>> = HashMap::with_capacity(items.len());
+        for (key, item) in items {
+            groups.entry(key).or_default().push(item);
+        }
+        Self(groups)
+    }
+
+    fn take_last(&mut self, key: &Value) -> Option<T> {
+        self.0.get_mut(key)?.pop()
+    }
 }

@@ -61,9 +61,8 @@ impl Scenario {
             let mut object = dice
                 .edited(edit)
                 .manifest(template, &format!("o{}", dice.seed));
-            if object.namespace().is_empty()
-                && path_of(api, &object, NAMESPACE)?.contains(NAMESPACE_STEP)
-            {
+            let is_namespaced = path_of(api, &object, NAMESPACE)? != path_of(api, &object, "")?;
+            if is_namespaced && object.namespace().is_empty() {
                 object["metadata"]["namespace"] = NAMESPACE.into();
             }
             Tracking::default().stamp(&mut object, &self.name, NAMESPACE);
@@ -143,8 +142,6 @@ impl Scenario {
         })
     }
 }
-
-const NAMESPACE_STEP: &str = "/namespaces/apps/";
 
 fn path_of(api: &Api, object: &Value, namespace: &str) -> Result<String> {
     let collection = api.objects(object.str_at(&["apiVersion"]), object.kind(), namespace);
