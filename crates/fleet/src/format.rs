@@ -17,8 +17,8 @@ use tiphys_ownership::{
 /// The format that this release writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
 
-/// The label on every Lease of ours.
-pub(crate) const LABEL: &str = "tiphys/lease";
+/// The label on every Lease of ours, for people to select by.
+const LABEL: &str = "tiphys/lease";
 pub(crate) const DRAIN: &str = "tiphys/drain";
 const FORMAT_KEY: &str = "tiphys/format";
 const REPLICA: &str = "tiphys/replica";

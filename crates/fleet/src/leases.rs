@@ -8,7 +8,7 @@ use tiphys_cluster::{
 };
 use tiphys_ownership::{Change, Name, Outcome, ReplicaId, Revision, Snapshot, WatchEvent, Write};
 
-use crate::format::{self, DRAIN, LABEL};
+use crate::format::{self, DRAIN};
 
 /// Our Leases in one namespace.
 #[derive(Clone)]
@@ -25,8 +25,10 @@ pub(crate) enum Watched {
 }
 
 impl Leases {
+    /// Ours are told by name. With a selector, a Lease that had lost its label would look deleted
+    /// and yet could never be created.
     pub fn collection(&self) -> Collection {
-        Resource::leases().within(&self.namespace).labels(LABEL)
+        Resource::leases().within(&self.namespace)
     }
 
     fn path(&self, name: Name) -> ObjectPath {
@@ -54,9 +56,8 @@ impl Leases {
         };
         let result = match &change {
             Change::Create(content) => {
-                let collection = Resource::leases().within(&self.namespace);
                 let answer = hub
-                    .create(&collection, &format::encode(name, None, content))
+                    .create(&self.collection(), &format::encode(name, None, content))
                     .await;
                 answer.and_then(|json| written(&json))
             }

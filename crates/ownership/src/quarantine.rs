@@ -1,7 +1,8 @@
 //! Containing a slice that kills or stalls each of its owners in turn.
 //!
 //! A slice collects a strike for each owner that it outlives. From the second it is quarantined:
-//! one replica holds it, and waits longer after each strike before it works on it again.
+//! one replica holds it, and waits longer after each strike before it works on it again. An owner
+//! that was only paused or cut off takes its strike back when it returns.
 
 use crate::time::Millis;
 use crate::{Entry, RecordKey, Time};

@@ -75,6 +75,8 @@ pub struct Move {
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     Evicted,
+    /// An eviction that the owner turned out to have survived.
+    CutOff,
     LeaseDeleted,
     Stalled,
     Unplanned,
@@ -97,6 +99,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Evicted => "its owner stopped renewing its Lease and was evicted",
+            Self::CutOff => "its owner was paused or cut off from the hub, and was evicted",
             Self::LeaseDeleted => "its owner's Lease was deleted",
             Self::Stalled => "its owner's work had stopped completing",
             Self::Unplanned => "it had no owner, and the planner did not supply one in time",

@@ -36,7 +36,7 @@ impl Uptime {
 pub(super) enum Membership {
     Joining,
     Joined(Uid),
-    /// This id is finished. The next is taken once its Permits have ended.
+    /// This id is finished, or never began. The next is taken once its Permits have ended.
     Expelled,
     Left,
 }
@@ -149,7 +149,7 @@ impl OwnLease {
                 self.uptime.counted = self.uptime.at(now);
                 self.uptime.last_success = now;
             }
-            (Membership::Joining, _) => self.take_next_id(),
+            (Membership::Joining, _) => self.membership = Membership::Expelled,
             (Membership::Joined(_), _) => {}
         }
     }

@@ -74,6 +74,7 @@ pub struct Replica {
     roster: Roster,
 
     lease: OwnLease,
+    evicted_id: Option<ReplicaId>,
     /// What the hub last knew of these two, kept for the Lease after an eviction.
     shard: Option<u32>,
     drained: bool,
@@ -111,6 +112,7 @@ impl Replica {
             watch_heard: 0,
             roster: Roster::default(),
             lease: OwnLease::new(id, timing),
+            evicted_id: None,
             shard: None,
             drained: false,
             issued_until: Time(0),

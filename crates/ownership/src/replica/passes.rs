@@ -82,6 +82,7 @@ impl Replica {
         Scene {
             now,
             id: self.lease.id,
+            evicted_id: self.evicted_id,
             host: &self.settings.host,
             view: &self.view,
             roster: &self.roster,
@@ -108,7 +109,10 @@ impl Replica {
         {
             Some(member) if member.state == State::Left => self.lease.membership = Membership::Left,
             Some(member) if member.state != State::Evicted => self.drained = member.drained,
-            _ => {
+            member => {
+                if member.is_some() {
+                    self.evicted_id = Some(self.lease.id);
+                }
                 self.outbox.notice(Notice::Expelled);
                 self.expel();
             }
@@ -183,7 +187,9 @@ impl Replica {
         );
         (self.planner, self.planned_at) = (planner, now);
         for order in orders {
-            if let Some(claim) = self.claims.get_mut(&order.key) {
+            let stored = self.view.get(Name::Record(order.key));
+            let is_readable = stored.is_none_or(|stored| stored.record().is_some());
+            if let Some(claim) = self.claims.get_mut(&order.key).filter(|_| is_readable) {
                 claim.orders.push((order.slice, order.successor));
                 self.due.claims = Due::NOW;
             }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::scene::Scene;
 use crate::member::Fitness;
 use crate::placement::{self, Assignment, Availability, Input, Method, Placer, Reason, Warning};
-use crate::quarantine::{ISOLATION_STRIKES, QUARANTINE_STRIKES};
+use crate::quarantine::ISOLATION_STRIKES;
 use crate::time::Millis;
-use crate::{Cause, Destination, Entry, RecordKey, ReplicaId, Slice, Successor, Time, Workload};
+use crate::{Cause, Destination, RecordKey, ReplicaId, Slice, Successor, Time, Workload};
 
 /// A warning must hold this long, because a pin looks wrong until its replica has started.
 const WARNING_DELAY: Millis = 4_000;
@@ -64,7 +64,7 @@ impl Planner {
                     owner: entry.owner_id(),
                     // Shown as on its way to the ward, placement counts it there and leaves it be.
                     successor: match &ward {
-                        Some(ward) if will_be_quarantined(entry, scene) => Some(ward.replica),
+                        Some(ward) if scene.will_be_quarantined(entry) => Some(ward.replica),
                         _ => entry.successor_id(),
                     },
                 })
@@ -78,7 +78,7 @@ impl Planner {
             let Some(&key) = workload.keys.get(&step.destination) else {
                 continue;
             };
-            if entry.is_some_and(|entry| will_be_quarantined(entry, scene)) {
+            if entry.is_some_and(|entry| scene.will_be_quarantined(entry)) {
                 continue;
             }
             let cause = match step.reason {
@@ -150,15 +150,6 @@ fn loads(scene: &Scene<'_>) -> Vec<(Destination, placement::Load)> {
         .collect()
 }
 
-fn strikes_once_taken(entry: &Entry, scene: &Scene<'_>) -> u8 {
-    let is_orphan = scene.fate_of_owner(entry) == Some(Cause::Evicted);
-    entry.strikes.saturating_add(is_orphan.into())
-}
-
-fn will_be_quarantined(entry: &Entry, scene: &Scene<'_>) -> bool {
-    strikes_once_taken(entry, scene) >= QUARANTINE_STRIKES
-}
-
 /// The one replica on which quarantined slices are retried.
 struct Ward {
     replica: ReplicaId,
@@ -174,7 +165,7 @@ impl Ward {
         let mut patients = (scene.view.records())
             .flat_map(|(key, record)| record.slices.iter().map(move |entry| (key, record, entry)))
             .filter(|(_, record, entry)| {
-                will_be_quarantined(entry, scene) && workload.keys.contains_key(&record.destination)
+                scene.will_be_quarantined(entry) && workload.keys.contains_key(&record.destination)
             })
             .peekable();
         patients.peek()?;
@@ -200,7 +191,7 @@ impl Ward {
         };
         for (key, _, entry) in patients {
             ward.is_isolated |= scene.roster.eligible.len() > 1
-                && strikes_once_taken(entry, scene) >= ISOLATION_STRIKES;
+                && scene.strikes_once_taken(entry) >= ISOLATION_STRIKES;
             let wanted = Some(replica).filter(|&id| entry.owner_id() != Some(id));
             if entry.successor_id() != wanted {
                 let successor = wanted.map(|id| Successor {

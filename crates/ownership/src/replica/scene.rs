@@ -3,6 +3,7 @@
 use super::peers::{Peers, Roster};
 use crate::member::Fitness;
 use crate::placement::Reason;
+use crate::quarantine::QUARANTINE_STRIKES;
 use crate::time::{DRAIN, LEAVE_DRAIN, LEAVE_REVOKE, Millis};
 use crate::view::View;
 use crate::{Cause, Entry, Incarnation, RecordKey, ReplicaId, Time};
@@ -11,6 +12,8 @@ use crate::{Cause, Entry, Incarnation, RecordKey, ReplicaId, Time};
 pub(super) struct Scene<'a> {
     pub now: Time,
     pub id: ReplicaId,
+    /// The id it had when it was last evicted.
+    pub evicted_id: Option<ReplicaId>,
     pub host: &'a str,
     pub view: &'a View,
     pub roster: &'a Roster,
@@ -53,6 +56,21 @@ impl Scene<'_> {
 
     pub fn is_vacant(&self, entry: &Entry) -> bool {
         entry.owner.is_none() || self.fate_of_owner(entry).is_some()
+    }
+
+    pub fn strikes_once_taken(&self, entry: &Entry) -> u8 {
+        let is_orphan = self.fate_of_owner(entry) == Some(Cause::Evicted);
+        entry.strikes.saturating_add(is_orphan.into())
+    }
+
+    pub fn will_be_quarantined(&self, entry: &Entry) -> bool {
+        self.strikes_once_taken(entry) >= QUARANTINE_STRIKES
+    }
+
+    /// Whether the slice got a strike for an eviction that this process has lived through.
+    pub fn is_wrongly_blamed(&self, entry: &Entry) -> bool {
+        let previous = entry.previous.as_ref();
+        entry.cause == Cause::Evicted && previous.is_some_and(|it| Some(it.id) == self.evicted_id)
     }
 
     /// Whether this replica is the one that steps in first when the planner does not. The choice

@@ -3,17 +3,15 @@
 //! Safety rests on two rules here. Permits begin only when a write of this replica's own succeeds,
 //! sent while its Lease noted the record. And they have ended before a release is sent.
 
-use std::sync::Arc;
+mod edit;
 
 use super::holds::{Holds, Issuer, Phase};
 use super::requests::{Outbox, Turn};
 use super::scene::Scene;
-use crate::placement::Reason;
-use crate::time::{Alarm, LINGER, RETRY, SUCCESSOR, VACANCY_STAGGER};
+use crate::time::{Alarm, VACANCY_STAGGER};
 use crate::{
-    Cause, Change, Content, Destination, Entry, HeldSlice, Holder, Holding, Incarnation, Move,
-    Name, Note, Notice, Outcome, Quarantine, Record, RecordKey, Slice, Stored, Successor, Time,
-    Version,
+    Cause, Destination, Entry, HeldSlice, Holding, Incarnation, Name, Note, Notice, Outcome,
+    Quarantine, Record, RecordKey, Slice, Stored, Successor, Time, Version,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,18 +42,6 @@ struct Attempt {
     grants: Vec<Slice>,
     notices: Vec<Notice>,
     has_orders: bool,
-}
-
-/// A change that this replica makes to one entry.
-#[derive(Clone, Copy)]
-enum Step {
-    Take,
-    /// The record names this replica, but the reply to its last write was lost or it began a
-    /// handoff that was called off. Any successful write proves that the slice is still its own.
-    Resume,
-    Release(Cause),
-    Pardon(u8),
-    DropSuccessor,
 }
 
 /// Where a review sends its results.
@@ -264,6 +250,17 @@ impl Claim {
         self.wanted && (is_named && scene.is_eligible() || may_step_in && scene.is_vacant(entry))
     }
 
+    /// Whether the record names this replica, whose Permits are yet to begin. The watch may show its
+    /// write before the reply does, and a warm cache must not be dropped in between.
+    fn is_arriving(&self, note: Note, entry: &Entry, scene: &Scene<'_>) -> bool {
+        entry.owner_id() == Some(scene.id)
+            && scene.leaving_since.is_none()
+            && self.holds.within(entry.slice).next().is_none()
+            && self
+                .cause_to_release(note.key, note.incarnation, entry, scene)
+                .is_none()
+    }
+
     fn is_warm_for(&self, slice: Slice) -> bool {
         self.warm.iter().any(|warm| warm.covers(slice))
     }
@@ -280,7 +277,8 @@ impl Claim {
         let (mut is_needed, mut is_warm) = (false, None);
         for entry in entries {
             if self.is_incoming(entry, may_step_in, scene) {
-                is_warm = Some(is_warm.unwrap_or(true) && self.is_warm_for(entry.slice));
+                let is_ready = self.is_warm_for(entry.slice) || scene.will_be_quarantined(entry);
+                is_warm = Some(is_warm.unwrap_or(true) && is_ready);
                 is_needed = true;
             }
             is_needed |= self.wanted && entry.owner_id() == Some(scene.id);
@@ -309,143 +307,10 @@ impl Claim {
         }
     }
 
-    fn next_change(
-        &mut self,
-        key: RecordKey,
-        stored: Option<&Stored>,
-        may_step_in: bool,
-        scene: &Scene<'_>,
-        fx: &mut Effects<'_, impl Issuer>,
-    ) -> Option<Change> {
-        let Some(stored) = stored else {
-            let is_due = may_step_in || self.wanted && !self.orders.is_empty();
-            let record = is_due.then(|| Record::new(self.destination.clone(), scene.now))?;
-            return Some(Change::Create(self.with_orders(record)));
-        };
-        let (record, incarnation) = (stored.record()?, stored.version.uid.into());
-        if !self.wanted && scene.is_planner() && record.slices.iter().all(|it| scene.is_vacant(it))
-        {
-            let is_due = fx.alarm.reached(self.changed_at + LINGER);
-            return is_due.then_some(Change::Delete(stored.version));
-        }
-
-        let mut next = None;
-        if !record.open && self.cleared == Some(incarnation) && (may_step_in || scene.is_planner())
-        {
-            next = Some(Record {
-                open: true,
-                ..record.clone()
-            });
-        } else if !record.open
-            && (may_step_in || scene.is_planner())
-            && fx.alarm.reached(self.census_at)
-        {
-            fx.outbox.list_wanted = true;
-            self.census_at = scene.now + 4 * RETRY;
-            fx.alarm.set(self.census_at);
-        }
-        let is_open = record.open || next.is_some();
-        for (index, entry) in record.slices.iter().enumerate() {
-            let step = self.step(key, incarnation, entry, may_step_in, scene, &mut fx.alarm);
-            if let Some(step) = step.filter(|_| is_open) {
-                self.apply(
-                    step,
-                    next.get_or_insert_with(|| record.clone()),
-                    index,
-                    scene,
-                );
-            }
-        }
-        // Orders were worked out from the record as it stands, so they cannot ride on an edit.
-        let content = match next {
-            Some(next) => finished(next),
-            None if self.orders.is_empty() => return None,
-            None => self.with_orders(record.clone()),
-        };
-        Some(Change::Update(stored.version, content))
-    }
-
-    fn with_orders(&mut self, mut record: Record) -> Content {
-        self.attempt.has_orders = !self.orders.is_empty();
-        for (slice, successor) in self.orders.drain(..) {
-            record.name_successor(slice, successor);
-        }
-        finished(record)
-    }
-
-    fn step(
-        &self,
-        key: RecordKey,
-        record: Incarnation,
-        entry: &Entry,
-        may_step_in: bool,
-        scene: &Scene<'_>,
-        alarm: &mut Alarm,
-    ) -> Option<Step> {
-        let is_noted = (self.note)
-            .is_some_and(|(note, beat)| note.incarnation == record && beat <= scene.confirmed_beat);
-        let is_clear = !self.holds.is_winding_down(entry.slice);
-        if entry.owner_id() == Some(scene.id) {
-            let is_held = self.holds.within(entry.slice).next().is_some();
-            let leaving = scene.leaving_since.map(|_| Cause::Planned(Reason::Leaving));
-            if let Some(cause) = self.cause_to_release(key, record, entry, scene).or(leaving) {
-                // With no heir, one self-eviction does for all the records.
-                let is_worthwhile = scene.has_heirs() || leaving.is_none();
-                return (!is_held && is_worthwhile).then_some(Step::Release(cause));
-            }
-            if !self.holds.serves_all_of(entry.slice) {
-                return (is_noted && is_clear).then_some(Step::Resume);
-            }
-            if let Some(retry) = entry.retry_at(key) {
-                // The holdings change then.
-                alarm.reached(retry);
-            }
-            if let Some((_, strikes)) = entry.pardon(key).filter(|(at, _)| alarm.reached(*at)) {
-                return Some(Step::Pardon(strikes));
-            }
-        } else if self.is_incoming(entry, may_step_in, scene) && scene.is_vacant(entry) {
-            return (is_noted && is_clear).then_some(Step::Take);
-        }
-        let successor = entry
-            .successor_id()
-            .filter(|_| scene.is_planner() && self.orders.is_empty())?;
-        let is_dead = scene
-            .view
-            .member(successor)
-            .is_none_or(|it| it.state.is_final());
-        (is_dead || alarm.reached(self.changed_at + SUCCESSOR)).then_some(Step::DropSuccessor)
-    }
-
-    fn apply(&mut self, step: Step, record: &mut Record, index: usize, scene: &Scene<'_>) {
-        let entry = &mut record.slices[index];
-        match step {
-            Step::Take => {
-                let moved = take(entry, scene);
-                self.attempt.grants.push(entry.slice);
-                self.attempt.notices.push(Notice::Took {
-                    destination: self.destination.clone(),
-                    moved: moved.clone(),
-                    quarantine: entry.is_quarantined().then_some(entry.strikes),
-                });
-                record.moves.push(moved);
-            }
-            Step::Resume => self.attempt.grants.push(entry.slice),
-            Step::Release(cause) => {
-                entry.previous = entry.owner.take();
-                (entry.since, entry.cause) = (scene.now, cause);
-                entry.strikes = entry
-                    .strikes
-                    .saturating_add((cause == Cause::Stalled).into());
-            }
-            Step::Pardon(strikes) => entry.strikes = strikes,
-            Step::DropSuccessor => entry.successor = None,
-        }
-    }
-
     /// `None` if this replica has no part in the destination.
     pub fn holding(&self, key: RecordKey, scene: &Scene<'_>) -> Option<Holding> {
         // Holding or expecting any of it takes a note.
-        self.note?;
+        let (note, _) = self.note?;
         let unrecorded = [Entry::vacant(Slice::WHOLE, scene.now)];
         let entries = scene
             .view
@@ -468,48 +333,15 @@ impl Claim {
                         retry_at,
                     }),
                 }));
-            // Warming for a slice that has just killed its owner could kill this replica too.
-            let is_dangerous = entry.strikes > 0 && scene.is_vacant(entry);
-            if self.is_incoming(entry, false, scene) && !is_dangerous {
+            if scene.will_be_quarantined(entry) {
+                // Its cluster may be what kills replicas, so it is not warmed ahead of its retry.
+            } else if self.is_incoming(entry, false, scene) {
                 holding.incoming.push(entry.slice);
                 holding.is_warm &= self.is_warm_for(entry.slice);
+            } else if self.is_arriving(note, entry, scene) {
+                holding.incoming.push(entry.slice);
             }
         }
         (!holding.slices.is_empty() || !holding.incoming.is_empty()).then_some(holding)
-    }
-}
-
-fn finished(mut record: Record) -> Content {
-    record.finish();
-    Content::Record(Arc::new(record))
-}
-
-/// Writes this replica into a vacant entry.
-fn take(entry: &mut Entry, scene: &Scene<'_>) -> Move {
-    let fate = scene.fate_of_owner(entry);
-    let released = entry.previous.as_ref().map(|_| entry.cause);
-    let planned = entry.successor.take().filter(|it| it.id == scene.id);
-    let cause = match (fate, released, planned) {
-        (Some(fate), ..) => fate,
-        (None, Some(Cause::Stalled), _) => Cause::Stalled,
-        (None, Some(cause), Some(_)) if cause != Cause::Unwanted => cause,
-        (None, _, Some(successor)) => successor.cause,
-        (None, _, None) => Cause::Unplanned,
-    };
-    let me = Holder {
-        id: scene.id,
-        host: scene.host.into(),
-    };
-    entry.previous = entry.owner.replace(me.clone()).or(entry.previous.take());
-    (entry.since, entry.cause) = (scene.now, cause);
-    entry.strikes = entry
-        .strikes
-        .saturating_add((fate == Some(Cause::Evicted)).into());
-    Move {
-        at: scene.now,
-        slice: entry.slice,
-        from: entry.previous.clone(),
-        to: me,
-        cause,
     }
 }

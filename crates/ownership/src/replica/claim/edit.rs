@@ -1,0 +1,198 @@
+//! Works out the next write that this replica makes to a record.
+
+use std::sync::Arc;
+
+use super::{Claim, Effects};
+use crate::placement::Reason;
+use crate::replica::Issuer;
+use crate::replica::scene::Scene;
+use crate::time::{Alarm, CENSUS, LINGER, SUCCESSOR};
+use crate::{
+    Cause, Change, Content, Entry, Holder, Incarnation, Move, Notice, Record, RecordKey, Stored,
+};
+
+/// A change that this replica makes to one entry.
+#[derive(Clone, Copy)]
+enum Step {
+    Take,
+    /// The record names this replica, but the reply to its last write was lost or it began a
+    /// handoff that was called off. Any successful write proves that the slice is still its own.
+    Resume,
+    Release(Cause),
+    Pardon(u8),
+    Acquit,
+    DropSuccessor,
+}
+
+impl Claim {
+    pub(super) fn next_change(
+        &mut self,
+        key: RecordKey,
+        stored: Option<&Stored>,
+        may_step_in: bool,
+        scene: &Scene<'_>,
+        fx: &mut Effects<'_, impl Issuer>,
+    ) -> Option<Change> {
+        let Some(stored) = stored else {
+            let is_due = may_step_in || self.wanted && !self.orders.is_empty();
+            let record = is_due.then(|| Record::new(self.destination.clone(), scene.now))?;
+            return Some(Change::Create(self.with_orders(record)));
+        };
+        let (record, incarnation) = (stored.record()?, stored.version.uid.into());
+        if !self.wanted && scene.is_planner() && record.slices.iter().all(|it| scene.is_vacant(it))
+        {
+            let is_due = fx.alarm.reached(self.changed_at + LINGER);
+            return is_due.then_some(Change::Delete(stored.version));
+        }
+
+        let mut next = None;
+        if !record.open && self.cleared == Some(incarnation) && (may_step_in || scene.is_planner())
+        {
+            next = Some(Record {
+                open: true,
+                ..record.clone()
+            });
+        } else if !record.open
+            && (may_step_in || scene.is_planner())
+            && fx.alarm.reached(self.census_at)
+        {
+            fx.outbox.list_wanted = true;
+            self.census_at = scene.now + CENSUS;
+            fx.alarm.set(self.census_at);
+        }
+        let is_open = record.open || next.is_some();
+        for (index, entry) in record.slices.iter().enumerate() {
+            let step = self.step(key, incarnation, entry, may_step_in, scene, &mut fx.alarm);
+            if let Some(step) = step.filter(|_| is_open) {
+                self.apply(
+                    step,
+                    next.get_or_insert_with(|| record.clone()),
+                    index,
+                    scene,
+                );
+            }
+        }
+        // Orders were worked out from the record as it stands, so they cannot ride on an edit.
+        let content = match next {
+            Some(next) => finished(next),
+            None if self.orders.is_empty() => return None,
+            None => self.with_orders(record.clone()),
+        };
+        Some(Change::Update(stored.version, content))
+    }
+
+    fn with_orders(&mut self, mut record: Record) -> Content {
+        self.attempt.has_orders = !self.orders.is_empty();
+        for (slice, successor) in self.orders.drain(..) {
+            record.name_successor(slice, successor);
+        }
+        finished(record)
+    }
+
+    fn step(
+        &self,
+        key: RecordKey,
+        record: Incarnation,
+        entry: &Entry,
+        may_step_in: bool,
+        scene: &Scene<'_>,
+        alarm: &mut Alarm,
+    ) -> Option<Step> {
+        let is_noted = (self.note)
+            .is_some_and(|(note, beat)| note.incarnation == record && beat <= scene.confirmed_beat);
+        let is_clear = !self.holds.is_winding_down(entry.slice);
+        if entry.owner_id() == Some(scene.id) {
+            let is_held = self.holds.within(entry.slice).next().is_some();
+            let leaving = scene.leaving_since.map(|_| Cause::Planned(Reason::Leaving));
+            if let Some(cause) = self.cause_to_release(key, record, entry, scene).or(leaving) {
+                // With no heir, one self-eviction does for all the records.
+                let is_worthwhile = scene.has_heirs() || leaving.is_none();
+                return (!is_held && is_worthwhile).then_some(Step::Release(cause));
+            }
+            if !self.holds.serves_all_of(entry.slice) {
+                return (is_noted && is_clear).then_some(Step::Resume);
+            }
+            if let Some(retry) = entry.retry_at(key) {
+                // The holdings change then.
+                alarm.reached(retry);
+            }
+            if let Some((_, strikes)) = entry.pardon(key).filter(|(at, _)| alarm.reached(*at)) {
+                return Some(Step::Pardon(strikes));
+            }
+        } else if self.is_incoming(entry, may_step_in, scene) && scene.is_vacant(entry) {
+            return (is_noted && is_clear).then_some(Step::Take);
+        }
+        if scene.is_wrongly_blamed(entry) {
+            return Some(Step::Acquit);
+        }
+        let successor = entry
+            .successor_id()
+            .filter(|_| scene.is_planner() && self.orders.is_empty())?;
+        let is_dead = scene
+            .view
+            .member(successor)
+            .is_none_or(|it| it.state.is_final());
+        (is_dead || alarm.reached(self.changed_at + SUCCESSOR)).then_some(Step::DropSuccessor)
+    }
+
+    fn apply(&mut self, step: Step, record: &mut Record, index: usize, scene: &Scene<'_>) {
+        let entry = &mut record.slices[index];
+        match step {
+            Step::Take => {
+                let moved = take(entry, scene);
+                self.attempt.grants.push(entry.slice);
+                self.attempt.notices.push(Notice::Took {
+                    destination: self.destination.clone(),
+                    moved: moved.clone(),
+                    quarantine: entry.is_quarantined().then_some(entry.strikes),
+                });
+                record.moves.push(moved);
+            }
+            Step::Resume => self.attempt.grants.push(entry.slice),
+            Step::Release(cause) => {
+                entry.previous = entry.owner.take();
+                (entry.since, entry.cause) = (scene.now, cause);
+                entry.strikes = entry
+                    .strikes
+                    .saturating_add((cause == Cause::Stalled).into());
+            }
+            Step::Pardon(strikes) => entry.strikes = strikes,
+            Step::Acquit => {
+                (entry.cause, entry.strikes) = (Cause::CutOff, entry.strikes.saturating_sub(1))
+            }
+            Step::DropSuccessor => entry.successor = None,
+        }
+    }
+}
+
+fn finished(mut record: Record) -> Content {
+    record.finish();
+    Content::Record(Arc::new(record))
+}
+
+/// Writes this replica into a vacant entry.
+fn take(entry: &mut Entry, scene: &Scene<'_>) -> Move {
+    let (fate, strikes) = (scene.fate_of_owner(entry), scene.strikes_once_taken(entry));
+    let released = entry.previous.as_ref().map(|_| entry.cause);
+    let planned = entry.successor.take().filter(|it| it.id == scene.id);
+    let cause = match (fate, released, planned) {
+        (Some(fate), ..) => fate,
+        (None, Some(Cause::Stalled), _) => Cause::Stalled,
+        (None, Some(cause), Some(_)) if cause != Cause::Unwanted => cause,
+        (None, _, Some(successor)) => successor.cause,
+        (None, _, None) => Cause::Unplanned,
+    };
+    let me = Holder {
+        id: scene.id,
+        host: scene.host.into(),
+    };
+    entry.previous = entry.owner.replace(me.clone()).or(entry.previous.take());
+    (entry.since, entry.cause, entry.strikes) = (scene.now, cause, strikes);
+    Move {
+        at: scene.now,
+        slice: entry.slice,
+        from: entry.previous.clone(),
+        to: me,
+        cause,
+    }
+}
