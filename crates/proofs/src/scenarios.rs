@@ -1,0 +1,294 @@
+//! Scripted stories, for rules that random ones would seldom pin down.
+
+use fastrand::Rng;
+use tiphys_ownership::{AppHash, Cause, Change, Content, Entry, Name, ReplicaId, Revision, Write};
+
+use crate::Violation;
+use crate::estate::{Estate, LARGE, destination};
+use crate::faults::Fault;
+use crate::world::World;
+
+type Result<T = ()> = std::result::Result<T, Violation>;
+
+const SECOND: u64 = 1_000;
+const MINUTE: u64 = 60 * SECOND;
+
+/// A settled fleet with one Application in each of four clusters. Host 0 is the planner.
+fn fleet(replicas: usize) -> Result<World> {
+    let mut estate = Estate::default();
+    (0..4).for_each(|cluster| estate.add_application(AppHash(7), 2 * cluster));
+    let mut world = World::new(Rng::with_seed(1), estate);
+    for host in 0..replicas {
+        world.start(host);
+        world.run_for(2 * SECOND)?;
+    }
+    world.run_for(15 * SECOND)?;
+    world.check_all_served()?;
+    world.closed_gaps.clear();
+    Ok(world)
+}
+
+impl World {
+    fn suffer(&mut self, fault: Fault, host: usize, period: u64) {
+        self.inflict(fault, host, self.now + period)
+            .expect("the fault applies");
+    }
+
+    fn id(&self, host: usize) -> ReplicaId {
+        self.hosts[host].as_ref().unwrap().replica.id()
+    }
+
+    /// How many destinations each running host has a part of.
+    fn shares(&self) -> Vec<usize> {
+        self.processes()
+            .map(|(_, it)| it.holdings.destinations.len())
+            .collect()
+    }
+
+    fn entries(&self, cluster: usize) -> &[Entry] {
+        let name = Name::Record(destination(2 * cluster).key());
+        &self.hub.leases[&name].record().unwrap().slices
+    }
+}
+
+#[test]
+fn a_hub_outage_evicts_nobody_and_moves_nothing() -> Result {
+    let mut world = fleet(3)?;
+    let moves = world.summary.moves;
+    world.suffer(Fault::HubOutage, 0, 5 * MINUTE);
+    world.run_for(5 * MINUTE + 2 * SECOND)?;
+    world.check_all_served()?;
+    world.run_for(MINUTE)?;
+    let summary = &world.summary;
+    assert_eq!(
+        (summary.evictions, summary.stalls, summary.moves),
+        (0, 0, moves)
+    );
+    Ok(())
+}
+
+#[test]
+fn a_planner_that_hears_nothing_orphans_nothing() -> Result {
+    let mut world = fleet(3)?;
+    world.suffer(Fault::LaggingInformer, 0, 10 * MINUTE);
+    world.estate.add_application(AppHash(7), 1);
+    world.publish_estate();
+    world.run_for(2_500)?;
+    world.check_all_served()?;
+    let record = world.hub.leases[&Name::Record(destination(1).key())]
+        .record()
+        .unwrap();
+    assert_eq!(record.slices[0].cause, Cause::Unplanned);
+    Ok(())
+}
+
+#[test]
+fn a_stalled_watch_delays_a_takeover_by_seconds() -> Result {
+    let mut world = fleet(2)?;
+    world.suffer(Fault::StalledWatch, 0, 10 * MINUTE);
+    world.crash(1, None);
+    world.run_for(20 * SECOND)?;
+    world.check_all_served()
+}
+
+#[test]
+fn a_wedged_replica_loses_its_slices_and_does_not_get_them_straight_back() -> Result {
+    let mut world = fleet(2)?;
+    world.suffer(Fault::Wedge, 1, 80 * SECOND);
+    world.run_for(55 * SECOND)?;
+    assert_eq!(world.shares(), [2, 2]);
+    world.run_for(25 * SECOND)?;
+    assert_eq!(world.shares(), [4, 0]);
+    world.run_for(90 * SECOND)?;
+    assert_eq!(world.shares(), [4, 0]);
+    world.run_for(MINUTE)?;
+    assert_eq!((world.shares(), world.summary.evictions), (vec![2, 2], 0));
+    Ok(())
+}
+
+#[test]
+fn a_wedged_or_drained_replica_keeps_what_nobody_else_can_take() -> Result {
+    for fault in [Fault::Wedge, Fault::Drain] {
+        let mut world = fleet(1)?;
+        world.suffer(fault, 0, 10 * MINUTE);
+        world.run_for(5 * MINUTE)?;
+        world.check_all_served()?;
+        assert_eq!(world.summary.moves, 4, "{fault:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_poison_application_ends_up_alone_on_one_replica() -> Result {
+    let mut world = fleet(3)?;
+    world.poison = Some(0);
+    world.run_for(30 * MINUTE)?;
+    assert!(world.crashes.len() <= 14, "{:?}", world.crashes);
+    assert!(
+        world.crashes[3..].iter().all(|&host| host == 2),
+        "{:?}",
+        world.crashes
+    );
+    assert!(world.entries(0)[0].is_quarantined());
+    assert!((1..4).all(|cluster| world.entries(cluster)[0].strikes == 0));
+
+    world.poison = None;
+    world.run_for(20 * MINUTE)?;
+    assert_eq!(world.entries(0)[0].strikes, 0);
+    world.check_all_served()
+}
+
+#[test]
+fn a_cluster_is_split_when_it_grows_and_merged_when_it_shrinks() -> Result {
+    let mut world = fleet(3)?;
+    for (applications, holders) in [(4 * LARGE, 3), (5, 1)] {
+        world.estate.crowds[0] = applications;
+        world.publish_estate();
+        world.run_for(30 * SECOND)?;
+        assert_eq!(world.entries(0).len(), holders);
+    }
+    world.check_gaps(0).map(drop)
+}
+
+#[test]
+fn the_leases_of_what_is_gone_are_cleared_away() -> Result {
+    let mut world = fleet(3)?;
+    world.crash(1, None);
+    world.terminate(2);
+    world.estate.applications.truncate(1);
+    world.work_until = 0;
+    world.run_for(5 * SECOND)?;
+    world.publish_estate();
+    world.run_for(MINUTE)?;
+    let expected = [
+        Name::Replica(world.id(0)),
+        Name::Record(destination(0).key()),
+    ];
+    assert!(
+        world.hub.leases.keys().eq(&expected),
+        "{:?}",
+        world.hub.leases.keys()
+    );
+    Ok(())
+}
+
+#[test]
+fn a_leaver_with_nobody_to_hand_to_frees_its_slices_for_the_next_start() -> Result {
+    let mut world = fleet(1)?;
+    world.terminate(0);
+    world.run_for(6 * SECOND)?;
+    assert!(world.hosts[0].is_none());
+    world.start(0);
+    world.run_for(SECOND)?;
+    world.check_all_served()
+}
+
+#[test]
+fn a_leaver_cut_off_from_the_hub_exits_within_the_grace_period() -> Result {
+    let mut world = fleet(2)?;
+    world.suffer(Fault::Partition, 1, 10 * MINUTE);
+    world.terminate(1);
+    world.run_for(26 * SECOND)?;
+    assert_eq!(world.shares(), [4]);
+    Ok(())
+}
+
+#[test]
+fn deleting_every_lease_at_once_is_survived() -> Result {
+    let mut world = fleet(3)?;
+    world.suffer(Fault::Partition, 1, MINUTE);
+    for name in world.hub.leases.keys().copied().collect::<Vec<_>>() {
+        world.commit(world.hub.deletion(name).unwrap());
+    }
+    world.run_for(20 * SECOND)?;
+    world.check_all_served()
+}
+
+#[test]
+fn a_silent_lease_that_cannot_be_read_is_deleted() -> Result {
+    let mut world = fleet(2)?;
+    let name = Name::Replica(world.id(1));
+    world.crash(1, None);
+    world.run_for(SECOND)?;
+    let version = world.hub.version(name).unwrap();
+    let change = Change::Update(version, Content::Unreadable("format 2".into()));
+    world.commit(Write { name, change });
+    world.run_for(25 * SECOND)?;
+    assert_eq!(world.hub.version(name), None);
+    world.check_all_served()
+}
+
+#[test]
+fn a_hub_restored_from_a_backup_is_served_again() -> Result {
+    let mut world = fleet(3)?;
+    let backup = world.hub.clone();
+    world.terminate(2);
+    world.run_for(10 * MINUTE)?;
+    world.suffer(Fault::HubOutage, 0, 30 * SECOND);
+    world.run_for(29 * SECOND)?;
+    world.hub = backup;
+    let (before, restored) = (world.id(0), Revision(world.hub.revision));
+    world.run_for(30 * SECOND)?;
+    assert_ne!(world.id(0), before);
+    assert!(
+        world
+            .hub
+            .version(Name::Replica(world.id(0)))
+            .unwrap()
+            .revision
+            > restored
+    );
+    world.check_all_served()
+}
+
+#[test]
+fn renewals_are_the_only_writes_at_rest() -> Result {
+    let mut world = fleet(3)?;
+    let before = world.hub.revision;
+    world.run_for(20 * MINUTE)?;
+    assert_eq!(world.hub.revision - before, 3 * 600);
+    Ok(())
+}
+
+#[test]
+fn a_successor_keeps_the_cache_that_it_warmed() -> Result {
+    let mut world = fleet(4)?;
+    for host in 0..3 {
+        world.terminate(host);
+        world.run_for(10 * SECOND)?;
+    }
+    assert_eq!(world.summary.caches_started, world.summary.moves);
+    Ok(())
+}
+
+#[test]
+fn a_successor_that_never_gets_ready_is_dropped_and_takes_nothing() -> Result {
+    let mut world = fleet(2)?;
+    world.suffer(Fault::LaggingInformer, 1, 10 * MINUTE);
+    world.estate.crowds[1] = 4 * LARGE;
+    world.publish_estate();
+    world.run_for(30 * SECOND)?;
+    let name = Name::Record(destination(1).key());
+    let before = world.hub.leases[&name].record().unwrap().clone();
+    assert!(before.slices.iter().any(|entry| entry.successor.is_some()));
+    world.run_for(2 * MINUTE)?;
+    let after = world.hub.leases[&name].record().unwrap();
+    assert!(after.serial > before.serial);
+    assert!(after.moves.iter().all(|moved| moved.to.id == world.id(0)));
+    Ok(())
+}
+
+#[test]
+fn owners_that_were_only_cut_off_put_nothing_in_quarantine() -> Result {
+    let mut world = fleet(2)?;
+    for round in 0..8 {
+        world.suffer(
+            [Fault::Pause, Fault::Partition][round / 2 % 2],
+            round % 2,
+            15 * SECOND,
+        );
+        world.run_for(25 * SECOND)?;
+    }
+    assert_eq!((world.summary.evictions, world.summary.quarantines), (8, 0));
+    Ok(())
+}
