@@ -213,10 +213,6 @@ impl<'a> Deletion<'a> {
     }
 
     fn cascade(&self, propagation: Propagation) -> DeletionAction {
-        let unseen = |item: &Item| matches!(item.origin, Origin::Status) && is_unread(item);
-        if let Some(reads) = self.ask(|item| unseen(item).then_some(Verb::Read)) {
-            return reads;
-        }
         // A hook that an interrupted sync still holds would never go.
         let releases = self.ask(|item| {
             let live = self.ours(item)?;
@@ -235,11 +231,12 @@ impl<'a> Deletion<'a> {
             return DeletionAction::Wait;
         }
         let Some(highest) = doomed().map(Value::wave).max() else {
-            return if has_begun {
-                DeletionAction::Wait
-            } else {
-                self.complete()
-            };
+            if has_begun {
+                return DeletionAction::Wait;
+            }
+            let is_unseen = |item: &Item| matches!(item.origin, Origin::Status) && is_unread(item);
+            let last_look = self.ask(|item| is_unseen(item).then_some(Verb::Read));
+            return last_look.unwrap_or_else(|| self.complete());
         };
         // After the first delete, only those that lost to another writer are tried again.
         let is_due = |item: &Item| {

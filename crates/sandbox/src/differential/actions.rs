@@ -193,6 +193,19 @@ impl<'a> Side<'a> {
         self.patch_application(&json!({"operation": operation, "status": {"operationState": null}}))
     }
 
+    pub fn run_cli(&self, step: &Step) -> Result<()> {
+        if step.cli.is_empty() {
+            return Ok(());
+        }
+        let args = Vec::from_iter(step.cli.iter().map(|arg| self.variables.fill(arg)));
+        let args = Vec::from_iter(args.iter().map(String::as_str));
+        match (self.install.argo.cli(&args)?.success(), step.cli_fails) {
+            (Ok(_), true) => bail!("argocd {} did not fail", args.join(" ")),
+            (Err(error), false) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     pub fn refresh(&self, refresh: Refresh) -> Result<()> {
         match refresh {
             Refresh::None => Ok(()),

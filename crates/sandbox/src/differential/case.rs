@@ -76,6 +76,9 @@ pub(super) struct Step {
     pub operation: Option<Value>,
     /// The id of an entry in the history.
     pub rollback: Option<u64>,
+    /// Arguments for the stock `argocd` command, which must succeed unless `cli_fails`.
+    pub cli: Vec<String>,
+    pub cli_fails: bool,
     pub refresh: Option<Refresh>,
     /// Paths and the values that both worlds must reach, in place of "nothing is under way".
     pub until: BTreeMap<String, Value>,

@@ -31,6 +31,10 @@ static ANY_VOLATILE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&groups.join("|")).expect("a constant")
 });
 
+/// Where an apply's error names its manifest: stock's temporary file, or `kind/name`.
+static MANIFEST_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(ing|from|for:) "[^" ]*/[^" ]*":"#).expect("a constant"));
+
 /// Fields whose presence is compared but not their value.
 const VOLATILE_FIELDS: [&str; 3] = ["resourceVersion", "nodePort", "healthCheckNodePort"];
 
@@ -147,8 +151,9 @@ impl Normaliser<'_> {
             }
         } else {
             let mut items: Vec<_> = items.iter().collect();
-            // Stock collects these in Go maps.
+            // Stock collects these in Go maps, and removes a finalizer by swapping it with the last.
             if ends_with(&[
+                "app.metadata.finalizers",
                 "].images",
                 "networkingInfo.externalURLs",
                 "networkingInfo.targetRefs",
@@ -174,7 +179,12 @@ impl Normaliser<'_> {
         if text.len() < 6 {
             return text.to_owned();
         }
-        let mut text = text.to_owned();
+        let mut text = match text.contains("\": ") {
+            true => MANIFEST_NAME
+                .replace_all(text, "$1 <manifest>:")
+                .into_owned(),
+            false => text.to_owned(),
+        };
         for (name, prefix) in &self.generated {
             if text.contains(name) {
                 text = text.replace(name, &format!("{prefix}<generated>"));

@@ -208,6 +208,7 @@ impl<'a> Observer<'a> {
                 &mut application,
                 &json!({"metadata": {"generation": null, "managedFields": null}}),
             );
+            drop_empty_members(&mut application);
             normaliser.add(&format!("{}app", self.prefix(&key.name)), &application);
         }
         for (path, stored) in &self.cached {
@@ -260,6 +261,22 @@ impl<'a> Observer<'a> {
         match application == self.id {
             true => String::new(),
             false => format!("others[{application}]."),
+        }
+    }
+}
+
+/// Stock starts an automated sync with a PUT, which spells out members that its patches leave out.
+fn drop_empty_members(application: &mut Value) {
+    for (parent, name, empty) in [
+        ("/status", "sourceHydrator", json!({})),
+        ("/status", "summary", json!({})),
+        ("/status/sync/comparedTo", "source", json!({"repoURL": ""})),
+    ] {
+        let parent = application
+            .pointer_mut(parent)
+            .and_then(Value::as_object_mut);
+        if let Some(parent) = parent.filter(|parent| parent.get(name) == Some(&empty)) {
+            parent.remove(name);
         }
     }
 }

@@ -103,6 +103,7 @@ impl<'a> Trial<'a> {
         }
         for side in &self.sides {
             side.start_operation(step)?;
+            side.run_cli(step)?;
             side.refresh(refresh)?;
         }
         self.settle(step, reconfigured)

@@ -15,7 +15,7 @@ use crate::{Outcome, Pause, Surroundings, Verb};
 
 /// The cache reports changes to what is awaited. This is only a safety net.
 pub(super) const SLOW_POLL: Pause = Pause::Watch(Duration::from_secs(60));
-/// For what the cache may not report: an object that is untracked, or of a kind it does not watch.
+/// For an object that may be untracked, as a CRD is. Its changes wake no Application.
 pub(super) const QUICK_POLL: Pause = Pause::Watch(Duration::from_secs(3));
 
 pub(super) const NO_MORE_TASKS: &str = "successfully synced (no more tasks)";
@@ -112,7 +112,6 @@ impl Step<'_> {
         let is_awaited =
             move |task: &Task| task.is_running() && (has_several_waves || task.is_hook());
 
-        let unseen = self.select(|task| is_awaited(task) && task.subject.object().is_none());
         let running = self.select(Task::is_running);
         self.each(&running, |step, id| {
             let task = &mut step.tasks[id];
@@ -120,9 +119,8 @@ impl Step<'_> {
         })?;
         let awaited = self.select(is_awaited);
         if !awaited.is_empty() {
-            let is_cached = |task: &Task| matches!(task.subject.live, Live::Cached(_));
-            let is_watched =
-                unseen.is_empty() && self.narrow(awaited.clone(), is_cached) == awaited;
+            let mut objects = awaited.iter().map(|id| self.tasks[*id].subject.object());
+            let is_watched = objects.all(|live| live.is_some_and(|it| self.world.claim.tracks(it)));
             let pause = if is_watched { SLOW_POLL } else { QUICK_POLL };
             return Continue(Stage::Pausing(self.await_progress(&awaited, pause)));
         }

@@ -6,3 +6,4 @@ pub mod support;
 
 mod confinement;
 mod differential;
+mod syncs;
