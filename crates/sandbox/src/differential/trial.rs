@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::Options;
@@ -166,6 +166,12 @@ impl<'a> Trial<'a> {
         loop {
             std::thread::sleep(POLL);
             for side in &mut self.sides {
+                let controller = &side.install.controller;
+                ensure!(
+                    controller.is_running(),
+                    "a controller has ended:\n{}",
+                    controller.log_tail()
+                );
                 if side.observer.poll()? {
                     (changed_at, seen) = (Instant::now(), None);
                     if self.case.run_workloads {
