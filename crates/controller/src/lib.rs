@@ -14,6 +14,7 @@ mod hub;
 mod metrics;
 mod operation;
 mod queue;
+mod redact;
 mod refresh;
 mod scheduler;
 mod visit;
@@ -37,6 +38,7 @@ pub use crate::duties::stale::stale_after;
 pub use crate::hub::{AppKey, Applications, Compiled, Definitions, Malformed, StoredApp};
 use crate::metrics::Metrics;
 pub use crate::metrics::MetricsOptions;
+pub use crate::redact::without_userinfo;
 use crate::scheduler::Scheduler;
 use crate::visit::Events;
 pub use crate::world::{Listener, Scope, World};
@@ -127,7 +129,7 @@ impl Controller {
         tasks.spawn(duties::cluster_info::run(context.clone()));
         tasks.spawn(duties::projects::run(context.clone()));
         tasks.spawn(duties::stale::run(context.clone()));
-        tasks.spawn(metrics::count_notices(context.clone()));
+        tasks.spawn(metrics::run(context.clone()));
         Ok(Self {
             context,
             tasks: tasks.into(),

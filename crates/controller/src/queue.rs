@@ -76,6 +76,8 @@ pub(crate) struct Start<K> {
 pub struct QueueStats {
     pub waiting: usize,
     pub running: usize,
+    /// Visits asked for so far.
+    pub added: u64,
     /// How long the running visits have taken so far, added up.
     pub unfinished_work: Duration,
     pub longest_running: Duration,
@@ -217,6 +219,7 @@ impl<K: Clone + Eq + Hash + Ord, G: Clone + Eq + Hash> Queue<K, G> {
         QueueStats {
             waiting: self.waiting.len(),
             running: self.running.len(),
+            added: self.starts + self.waiting.len() as u64,
             unfinished_work: ages().sum(),
             longest_running: ages().max().unwrap_or_default(),
             stalled_for: if idle {

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
 
 /// For each address of a name, and again for the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -130,6 +132,21 @@ impl Dialer {
             tls: tls.map(|tls| tls.connector(protocols)).transpose()?,
             turn: AtomicUsize::new(0),
         })
+    }
+
+    /// A connection for gRPC.
+    pub async fn channel(
+        self: &Arc<Self>,
+        address: &str,
+    ) -> Result<Channel, tonic::transport::Error> {
+        // The dialer adds TLS itself, so tonic is told of none.
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))?;
+        let (dialer, address) = (self.clone(), address.to_owned());
+        let dial = tower::service_fn(move |_| {
+            let (dialer, address) = (dialer.clone(), address.clone());
+            async move { dialer.dial(&address).await.map(TokioIo::new) }
+        });
+        endpoint.connect_with_connector(dial).await
     }
 
     /// Connects to `HOST:PORT`. The addresses of a headless Service take turns at coming first.

@@ -7,11 +7,12 @@ use std::io::Write as _;
 use clap::ValueEnum;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
+use tiphys_services::Traces;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber, span};
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -34,7 +35,7 @@ pub enum LogLevel {
 }
 
 /// Sends the log, and panics, to standard error.
-pub fn start(format: LogFormat, level: LogLevel) {
+pub fn start(format: LogFormat, level: LogLevel, traces: Option<Traces>) {
     let ours = match level {
         LogLevel::Trace => LevelFilter::TRACE,
         LogLevel::Debug => LevelFilter::DEBUG,
@@ -46,8 +47,13 @@ pub fn start(format: LogFormat, level: LogLevel) {
     let filter = Targets::new()
         .with_target("tiphys", ours)
         .with_default(ours.min(LevelFilter::WARN));
+    // A warning is to name its Application even when the span that does is below the level.
+    let filter = filter.or(filter_fn(|it| {
+        it.is_span() && it.target().starts_with("tiphys")
+    }));
     tracing_subscriber::registry()
         .with(Lines(format).with_filter(filter))
+        .with(traces.map(|it| it.with_filter(Targets::new().with_target("tiphys", Level::INFO))))
         .init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }
@@ -130,7 +136,7 @@ fn line(
 
 /// The fields of a span or event, as JSON values.
 #[derive(Default)]
-pub struct Fields(pub Map<String, Value>);
+struct Fields(Map<String, Value>);
 
 impl Fields {
     fn set(&mut self, field: &Field, value: impl Into<Value>) {

@@ -69,16 +69,6 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
-/// A URL without the user and password that it may hold.
-pub fn address(url: &str) -> String {
-    let start = url.find("://").map_or(0, |at| at + 3);
-    let authority = url[start..].split('/').next().unwrap_or_default();
-    match authority.rfind('@').filter(|_| start > 0) {
-        Some(at) => format!("{}{}", &url[..start], &url[start + at + 1..]),
-        None => url.to_owned(),
-    }
-}
-
 /// One word of a printed shell command.
 pub fn shell_word(text: &str) -> String {
     let is_safe = |c: char| c.is_ascii_alphanumeric() || "-_./:=@,".contains(c);
@@ -229,15 +219,6 @@ a\\n\\u{1b}[2J           -
             ages.map(|seconds| age(Duration::from_secs(seconds))),
             expected
         );
-    }
-
-    #[test]
-    fn an_address_loses_its_password_and_nothing_else() {
-        assert_eq!(
-            address("https://me:hun@ter2@host:6443/a@b"),
-            "https://host:6443/a@b"
-        );
-        assert_eq!(address("admin@prod"), "admin@prod");
     }
 
     #[test]

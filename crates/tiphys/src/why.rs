@@ -5,12 +5,13 @@ use std::fmt;
 use clap::Args;
 use serde::Serialize;
 use tiphys_argocd::Time;
+use tiphys_controller::without_userinfo;
 use tiphys_ownership::ReplicaId;
 
 use crate::application::{self, ApplicationName};
 use crate::install::{App, Install, Site, Standing, wall_time};
 use crate::kubectl::KubeFlags;
-use crate::output::{Outcome, OutputFlag, address, age, plain};
+use crate::output::{Outcome, OutputFlag, age, plain};
 use crate::status::overview::{range, state_of};
 
 #[derive(Args, Debug)]
@@ -125,7 +126,7 @@ impl Answer {
             application: app.qualified_name(),
             at: now,
             cluster: site.label.clone(),
-            destination: address(&destination.to_string()),
+            destination: without_userinfo(&destination.to_string()).into_owned(),
             hash: format!("{:08x}", app.hash.0),
             range: entry.and_then(|entry| range(entry.slice)),
             standing: if is_paused {
@@ -137,7 +138,7 @@ impl Answer {
             successor: successor.map(|replica| replica.member.host.to_string()),
             computed_shard: None,
             checked_at: app.checked_at,
-            stale: !is_paused && app.is_stale(install.stale_after(), now),
+            stale: !is_paused && app.is_stale(install.stale_after, now),
             sync: app.sync.clone(),
             health: app.health.clone(),
         }

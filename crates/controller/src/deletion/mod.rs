@@ -41,6 +41,7 @@ fn fault(error: impl ToString) -> Halt {
     Halt::Fault(error.to_string())
 }
 
+#[tracing::instrument(name = "delete", skip_all)]
 pub(crate) async fn advance(visit: &mut Visit<'_>) -> Result<Next, VisitError> {
     if Stage::of(visit.app()).is_some() {
         visit.confirm().await?;

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tiphys_argocd::{Application, DEFAULT_PROJECT, Metadata, Time, names, split_instance_name};
+use tiphys_argocd::{
+    Application, ConditionType, DEFAULT_PROJECT, Metadata, Time, names, split_instance_name,
+};
 use tiphys_object::{Manifest, Object, Str};
 use tiphys_ownership::{AppHash, Destination};
 
@@ -50,6 +52,8 @@ pub struct StoredApp {
     pub project: Str,
     pub destination_namespace: Str,
     pub reconciled_at: Option<Time>,
+    /// Its last check or else its creation. `None` while its spec is invalid, as it then gets none.
+    pub awaits_check_since: Option<Time>,
     /// The Application's own `skip-reconcile` annotation.
     pub paused: bool,
     /// Whether the sync status is Unknown or has never been set.
@@ -91,6 +95,14 @@ struct StatusFacts {
     reconciled_at: Option<Time>,
     sync: Verdict,
     health: Verdict,
+    conditions: Value,
+}
+
+impl StatusFacts {
+    fn is_invalid(&self) -> bool {
+        let mut conditions = self.conditions.as_array().into_iter().flatten();
+        conditions.any(|it| it["type"] == ConditionType::InvalidSpecError.as_str())
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -146,6 +158,8 @@ impl StoredApp {
                 .into(),
             destination_namespace: spec.destination.str_at(&["namespace"]).into(),
             reconciled_at: status.reconciled_at,
+            awaits_check_since: (status.reconciled_at.or(metadata.creation_timestamp))
+                .filter(|_| !status.is_invalid()),
             paused: metadata.skips_reconcile(),
             sync_unknown: status.sync.is_unknown(),
             health_unknown: status.health.is_unknown(),
@@ -161,6 +175,11 @@ impl StoredApp {
             uid: metadata.uid,
             body: Object::from_json(&serde_json::to_vec(&members)?),
         })
+    }
+
+    /// Null if it nests too deeply to be read.
+    pub fn to_value(&self) -> Value {
+        self.body.to_value().unwrap_or_default()
     }
 
     pub fn parse(&self) -> Result<Application, Malformed> {

@@ -22,8 +22,8 @@ pub(crate) struct Courier(ClusterWriter);
 impl Courier {
     /// Impersonates `user`, if there is one.
     pub fn new(visit: &Visit<'_>, scope: &Scope, user: Option<&str>) -> Self {
-        let _ = visit;
-        Self(scope.live.writer(user, None))
+        let observer = visit.context.metrics.request_observer(visit.app());
+        Self(scope.live.writer(user, Some(observer)))
     }
 
     /// Sends a batch for as long as the Application, read again every few seconds, `is_unchanged`.

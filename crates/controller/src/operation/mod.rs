@@ -30,6 +30,7 @@ pub(crate) struct Memory {
     settles_at: Option<Instant>,
 }
 
+#[tracing::instrument(name = "sync", skip_all)]
 pub(crate) async fn advance(visit: &mut Visit<'_>) -> Result<Next, VisitError> {
     let config = &visit.context.world.config;
     let resume =

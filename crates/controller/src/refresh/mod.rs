@@ -33,6 +33,7 @@ pub(crate) struct Memory {
     written: Written,
 }
 
+#[tracing::instrument(skip_all)]
 pub(crate) async fn refresh(visit: &mut Visit<'_>, due: Due) -> Result<Next, VisitError> {
     let (started, now) = (Instant::now(), Time::now());
     let scope = match visit.scope() {

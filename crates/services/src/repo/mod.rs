@@ -10,14 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 pub use render::{Freshness, Render, RenderError, Rendered, RenderedSource};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tonic::Code;
 use tonic::client::Grpc;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic_prost::ProstCodec;
 
 use crate::dial::{Dialer, Tls, TlsError};
@@ -151,6 +150,7 @@ impl RepoServer {
         }
     }
 
+    #[tracing::instrument(name = "repo-server", skip_all, fields(method = path))]
     async fn attempt<Request, Reply>(
         &self,
         path: &'static str,
@@ -180,10 +180,11 @@ impl RepoServer {
             .map_err(|error| unavailable(&error))?;
         let (grpc, path) = (&mut connection.grpc, PathAndQuery::from_static(path));
         grpc.ready().await.map_err(|error| unavailable(&error))?;
-        let outcome = match grpc
-            .unary(tonic::Request::new(request), path, ProstCodec::default())
-            .await
-        {
+        let mut request = tonic::Request::new(request);
+        if let Some(parent) = crate::traces::traceparent() {
+            request.metadata_mut().insert("traceparent", parent);
+        }
+        let outcome = match grpc.unary(request, path, ProstCodec::default()).await {
             Ok(reply) => Ok(reply.into_inner()),
             // A status that the server sent has no source.
             Err(status) if status.source().is_some() => return Err(unavailable(&status)),
@@ -211,15 +212,8 @@ impl RepoServer {
         if let Some(connection) = idle.lock().pop_front() {
             return Ok(connection);
         }
-        let (dialer, address) = (dialer.clone(), config.address.clone());
-        let dial = tower::service_fn(move |_| {
-            let (dialer, address) = (dialer.clone(), address.clone());
-            async move { dialer.dial(&address).await.map(TokioIo::new) }
-        });
-        // The dialer adds TLS itself, so tonic is told of none.
-        let endpoint = Endpoint::from_shared(format!("http://{}", config.address))?;
         Ok(Connection {
-            grpc: Grpc::new(endpoint.connect_with_connector(dial).await?)
+            grpc: Grpc::new(dialer.channel(&config.address).await?)
                 .max_decoding_message_size(config.max_message_bytes),
             opened: Instant::now(),
             calls: 0,

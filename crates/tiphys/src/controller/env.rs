@@ -52,10 +52,6 @@ impl Env {
         self.variables.get(name).map(String::as_str)
     }
 
-    pub fn boolean(&self, name: &str) -> Option<bool> {
-        self.parse(name, boolean)
-    }
-
     pub fn number<T: FromStr + PartialOrd>(
         &self,
         name: &str,

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tiphys_controller::Controller;
 
-use crate::server::OPEN_METRICS;
+use crate::server::PROMETHEUS_TEXT;
 
 /// Empty until the hub's Applications and AppProjects have been listed.
 pub type Started = Arc<OnceLock<Arc<Controller>>>;
@@ -22,7 +22,7 @@ pub fn routes(started: Started) -> Router {
         .with_state(started)
 }
 
-const STARTING: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "starting\n");
+pub const STARTING: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "starting\n");
 
 /// A replica that owns nothing is ready too, or a rollout would wait for it for ever.
 async fn health(State(started): State<Started>) -> impl IntoResponse {
@@ -34,7 +34,7 @@ async fn metrics(State(started): State<Started>) -> Response {
         return STARTING.into_response();
     };
     match tokio::task::spawn_blocking(move || controller.metrics_text()).await {
-        Ok(text) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+        Ok(text) => ([(CONTENT_TYPE, PROMETHEUS_TEXT)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

@@ -3,6 +3,7 @@
 mod env;
 mod flags;
 mod http;
+mod page;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use tiphys_controller::{Controller, Edges};
+use tiphys_services::Traces;
 use tracing::{error, info, warn};
 
 pub use self::env::Env;
@@ -20,7 +22,12 @@ use crate::output::Outcome;
 use crate::{logging, server};
 
 pub async fn run(flags: Flags, env: &Env) -> anyhow::Result<Outcome> {
-    logging::start(flags.observability.logformat, flags.observability.loglevel);
+    let traces = flags.traces().map(Traces::start).transpose()?;
+    logging::start(
+        flags.observability.logformat,
+        flags.observability.loglevel,
+        traces,
+    );
     // Whatever collects the log expects every line in its format, the last one too.
     Ok(serve(&flags, env).await.unwrap_or_else(|error| {
         error!("{error:#}");
@@ -49,7 +56,11 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
         "Tiphys is starting"
     );
     let started = http::Started::default();
-    tokio::spawn(axum::serve(listener, http::routes(started.clone())).into_future());
+    let mut routes = http::routes(started.clone());
+    if !flags.observability.no_status_page {
+        routes = routes.merge(page::routes(started.clone()));
+    }
+    tokio::spawn(axum::serve(listener, routes).into_future());
 
     let controller = tokio::select! {
         controller = Controller::start(config, edges) => Arc::new(controller.context("cannot start")?),
@@ -73,7 +84,7 @@ pub fn edges(flags: &Flags, env: &Env) -> anyhow::Result<Edges> {
     Ok(Edges {
         hub,
         clusters: limits,
-        metrics: Default::default(),
+        metrics: flags.metrics(),
         repo_server: flags.repo_server(env),
         redis: flags.redis(env)?,
         fleet: flags.fleet(env)?,

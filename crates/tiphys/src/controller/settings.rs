@@ -1,13 +1,17 @@
 //! Turns the flags, and the variables that have no flag, into the settings of each part.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use secrecy::ExposeSecret;
 use tiphys_cluster::Limits;
-use tiphys_controller::{Config, EventFilter, Resync, SelfHeal};
+use tiphys_controller::{Config, EventFilter, MetricsOptions, Resync, SelfHeal};
 use tiphys_ownership::placement::Method;
-use tiphys_services::{Compression, Login, RedisConfig, RepoServerConfig, Sentinel, Tls, Trust};
+use tiphys_services::{
+    Compression, Login, RedisConfig, RepoServerConfig, Sentinel, Tls, TracesConfig, Trust,
+};
 
 use super::{Env, Flags, flags};
 
@@ -120,6 +124,41 @@ impl Flags {
         }
     }
 
+    pub fn metrics(&self) -> MetricsOptions {
+        let flags = &self.observability;
+        MetricsOptions {
+            application_labels: listed(&flags.metrics_application_labels),
+            application_conditions: listed(&flags.metrics_application_conditions),
+            cluster_labels: listed(&flags.metrics_cluster_labels),
+            reset_period: Some(flags.metrics_cache_expiration).filter(|it| !it.is_zero()),
+        }
+    }
+
+    /// A header or attribute without its separator is skipped, as in stock.
+    pub fn traces(&self) -> Option<TracesConfig> {
+        let flags = &self.observability;
+        let headers = flags
+            .otlp_headers
+            .iter()
+            .filter_map(|it| it.expose_secret().split_once('='));
+        let mut attributes = BTreeMap::from([("service.name", "argocd-controller")]);
+        attributes.extend(flags.otlp_attrs.iter().filter_map(|it| it.split_once(':')));
+        Some(TracesConfig {
+            address: flags.otlp_address.clone().filter(|it| !it.is_empty())?,
+            tls: (!flags.otlp_insecure).then_some(Tls {
+                trust: Trust::System,
+                identity: None,
+            }),
+            headers: headers
+                .map(|(name, value)| (name.trim().into(), value.trim().into()))
+                .collect(),
+            attributes: attributes
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        })
+    }
+
     pub fn repo_server(&self, env: &Env) -> RepoServerConfig {
         let flags = &self.repo_server;
         let folder = Path::new(env.text("ARGOCD_APP_CONF_PATH").unwrap_or("/app/config"));
@@ -206,7 +245,7 @@ fn event_filter(reasons: &[String]) -> EventFilter {
 }
 
 /// `--flag=` gives an empty list, not a list of one empty entry.
-pub(super) fn listed(entries: &[String]) -> Vec<String> {
+fn listed(entries: &[String]) -> Vec<String> {
     entries
         .iter()
         .map(|it| it.trim().to_owned())

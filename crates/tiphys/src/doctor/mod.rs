@@ -111,7 +111,7 @@ impl<'a> Examination<'a> {
             install,
             sites,
             shards,
-            stale_after: stale_after.or(install.stale_after()),
+            stale_after: stale_after.or(install.stale_after),
             now,
         }
     }

@@ -30,7 +30,7 @@ pub async fn run(
     let (publish, latest) = watch::channel(scrape(hub, stale_after).await?);
     let metrics = move || async move {
         (
-            [(CONTENT_TYPE, server::OPEN_METRICS)],
+            [(CONTENT_TYPE, server::PROMETHEUS_TEXT)],
             latest.borrow().clone(),
         )
     };
@@ -87,13 +87,17 @@ pub(super) fn encode(seen: Option<(&Examination<'_>, &Report)>) -> String {
     let applications = family(
         "applications",
         "Applications that are not paused",
-        "cluster",
+        "dest_cluster",
     );
-    let stale = family("stale_applications", "Those not checked in time", "cluster");
+    let stale = family(
+        "stale_applications",
+        "Those not checked in time",
+        "dest_cluster",
+    );
     let oldest = family(
         "oldest_check_age_seconds",
         "The longest that one has gone unchecked",
-        "cluster",
+        "dest_cluster",
     );
 
     if let Some((examination, report)) = seen {
@@ -122,6 +126,6 @@ pub(super) fn encode(seen: Option<(&Examination<'_>, &Report)>) -> String {
     }
     let mut text = String::new();
     // Writing to a String cannot fail.
-    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &registry);
     text
 }

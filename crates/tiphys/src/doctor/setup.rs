@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{ResolveError, SecretObject};
+use tiphys_controller::without_userinfo;
 use tiphys_ownership::placement::Method;
 
 use super::Examination;
 use super::finding::{Finding, Kind};
 use crate::install::{SHARD_MAP, Slot, Workload};
-use crate::output::{address, age, count, shell_word};
+use crate::output::{age, count, shell_word};
 use crate::plan::{Scenario, WhatIf};
 
 /// Skew is reported from this multiple of the mean, if it is also this many Applications above it
@@ -231,7 +232,7 @@ impl Examination<'_> {
             remedy: "Correct the Secret, or delete it if another serves the cluster.".into(),
         };
         self.install
-            .clusters()
+            .clusters
             .problems()
             .iter()
             .map(finding)
@@ -244,7 +245,7 @@ impl Examination<'_> {
             .install
             .secrets
             .is_some()
-            .then(|| self.install.clusters());
+            .then_some(&self.install.clusters);
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for app in self.install.apps.iter().filter(|app| !app.paused) {
             let reason = match &clusters {
@@ -258,7 +259,7 @@ impl Examination<'_> {
                     .filter(|message| message.contains("cluster")),
             };
             if let Some(reason) = reason {
-                let reason = reason.replace(&app.server, &address(&app.server));
+                let reason = reason.replace(&app.server, &without_userinfo(&app.server));
                 by_reason
                     .entry(reason)
                     .or_default()

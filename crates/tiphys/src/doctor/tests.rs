@@ -198,8 +198,8 @@ fn metrics_count_by_cluster_and_vanish_when_the_hub_cannot_be_read() {
     for line in [
         r#"tiphys_doctor_findings{kind="stale"} 1"#,
         r#"tiphys_doctor_findings{kind="skew"} 0"#,
-        r#"tiphys_doctor_stale_applications{cluster="a"} 1"#,
-        r#"tiphys_doctor_oldest_check_age_seconds{cluster="b"} 60"#,
+        r#"tiphys_doctor_stale_applications{dest_cluster="a"} 1"#,
+        r#"tiphys_doctor_oldest_check_age_seconds{dest_cluster="b"} 60"#,
     ] {
         assert!(text.lines().any(|it| it == line), "{line} is not in {text}");
     }

@@ -60,7 +60,7 @@ impl Install {
                 _ => {}
             }
         }
-        this.choose_workload(&workloads);
+        this.derive(&workloads);
         ensure!(
             !this.apps.is_empty() || this.secrets.is_some(),
             "the files hold no Applications and no cluster Secrets: make one with \

@@ -54,7 +54,7 @@ impl Install {
                 .into_iter()
                 .flatten(),
         );
-        this.choose_workload(&workloads);
+        this.derive(&workloads);
         let lost = "the ownership records of Tiphys, if there are any, are not read";
         this.fleet = this.if_allowed(fleet, "Leases", lost)?.unwrap_or_default();
         this.apps = this

@@ -32,6 +32,9 @@ pub struct Install {
     pub apps: Vec<App>,
     /// The cluster Secrets, if they could be read.
     pub secrets: Option<Vec<SecretObject>>,
+    pub clusters: Clusters,
+    /// How long an Application may go unchecked. `None` if periodic checks are off.
+    pub stale_after: Option<Duration>,
     /// The data of each ConfigMap, by name.
     pub config_maps: BTreeMap<String, BTreeMap<String, String>>,
     /// The controller's StatefulSet or Deployment.
@@ -52,30 +55,6 @@ pub struct Slot {
 }
 
 impl Install {
-    /// A key of `argocd-cm`.
-    pub fn setting(&self, key: &str) -> Option<&str> {
-        self.config_maps
-            .get("argocd-cm")?
-            .get(key)
-            .map(String::as_str)
-    }
-
-    /// How long an Application may go unchecked, or `None` if periodic checks are off.
-    pub fn stale_after(&self) -> Option<Duration> {
-        let setting = |key, default| {
-            let value = self.setting(key).and_then(go::parse_duration);
-            value.unwrap_or(Duration::from_secs(default))
-        };
-        let period = setting("timeout.reconciliation", 120);
-        let longest = period + setting("timeout.reconciliation.jitter", 60);
-        (!period.is_zero()).then(|| DEFAULT_STALE_AFTER.max(3 * longest))
-    }
-
-    pub fn clusters(&self) -> Clusters {
-        let local_enabled = self.setting("cluster.inClusterEnabled") != Some("false");
-        Clusters::new(self.secrets.iter().flatten(), local_enabled)
-    }
-
     pub fn shard_map(&self) -> Option<serde_json::Result<Vec<Slot>>> {
         let text = self
             .config_maps
@@ -89,10 +68,28 @@ impl Install {
             .insert(object.name().to_owned(), texts(&object["data"]).collect());
     }
 
-    /// Needs the ConfigMaps, from which the pod's environment may come. Of two workloads, as a
-    /// switch of mode leaves behind, the one with more replicas counts.
-    fn choose_workload(&mut self, candidates: &[Value]) {
-        let workloads = candidates
+    /// Works out what follows from the Secrets and ConfigMaps, once they are all there.
+    fn derive(&mut self, workloads: &[Value]) {
+        let setting = |key| {
+            self.config_maps
+                .get("argocd-cm")?
+                .get(key)
+                .map(String::as_str)
+        };
+        let seconds = |key, default| {
+            setting(key)
+                .and_then(go::parse_duration)
+                .unwrap_or(Duration::from_secs(default))
+        };
+        let period = seconds("timeout.reconciliation", 120);
+        let longest = period + seconds("timeout.reconciliation.jitter", 60);
+        self.stale_after = (!period.is_zero()).then(|| DEFAULT_STALE_AFTER.max(3 * longest));
+
+        let local_enabled = setting("cluster.inClusterEnabled") != Some("false");
+        self.clusters = Clusters::new(self.secrets.iter().flatten(), local_enabled);
+
+        // A switch of mode may have left a second workload behind, scaled to nothing.
+        let workloads = workloads
             .iter()
             .filter_map(|it| Workload::of(it, &self.config_maps));
         self.workload = workloads.max_by_key(|workload| workload.replicas);

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tiphys_argocd::ClusterSecret;
+use tiphys_controller::without_userinfo;
 use tiphys_ownership::Destination;
 use tiphys_ownership::placement::{Cluster, Demand, Registration};
 
 use super::{App, Install};
-use crate::output::address;
 
 /// One server URL, or one destination that does not resolve.
 #[derive(Default)]
@@ -78,7 +78,7 @@ impl Site<'_> {
 impl Install {
     /// Every cluster, with Applications or without, in order of label.
     pub fn sites(&self) -> Vec<Site<'_>> {
-        let clusters = self.clusters();
+        let clusters = &self.clusters;
         let mut sites = BTreeMap::<Destination, Site>::new();
         for secret in clusters.iter() {
             let site = sites
@@ -118,5 +118,5 @@ impl Install {
 
 fn label(destination: &Destination, otherwise: &str) -> String {
     let (Destination::Server(text) | Destination::Name(text)) = destination;
-    address(if text.is_empty() { otherwise } else { text })
+    without_userinfo(if text.is_empty() { otherwise } else { text }).into_owned()
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
+use tiphys_controller::without_userinfo;
 use tiphys_ownership::placement::{Board, Cluster, Method, StockShards};
 
 use super::scenario::{Moves, Scenario, Spread, shares};
-use crate::output::{Cell, Table, address, count, plain};
+use crate::output::{Cell, Table, count, plain};
 
 /// With more replicas than this, the count of each is left to the JSON.
 const WIDEST_LIST: usize = 12;
@@ -64,7 +65,10 @@ impl Report {
         } = scenario;
         let row = |(cluster, site): (&Cluster, &crate::install::Site)| ClusterRow {
             name: site.label.clone(),
-            server: site.secrets.first().map(|secret| address(&secret.server)),
+            server: site
+                .secrets
+                .first()
+                .map(|secret| without_userinfo(&secret.server).into_owned()),
             applications: cluster.applications(),
             pin: cluster.registration.as_ref().and_then(|it| it.pin),
             today: shares(board, cluster),

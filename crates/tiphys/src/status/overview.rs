@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 use tiphys_argocd::Time;
+use tiphys_controller::without_userinfo;
 use tiphys_fleet::ReplicaView;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{Destination, Entry, Record, ReplicaId, Slice, State};
 
 use crate::install::{App, Install, Site, Standing, is_silent, wall_time};
-use crate::output::address;
 
 const MOVES_SHOWN: usize = 20;
 
@@ -212,12 +212,12 @@ fn slice_row(
     let slice = entry.map_or(Slice::WHOLE, |entry| entry.slice);
     let is_inside = |app: &&App| slice.contains(app.hash) && app.destination() == *destination;
     let applications = site.apps.iter().copied().filter(is_inside).count();
-    let limit = install.stale_after();
+    let limit = install.stale_after;
     let owner = entry.and_then(|entry| install.fleet.live_owner(entry));
     let successor = entry.and_then(|entry| install.fleet.replica(entry.successor_id()?));
     let load = owner.and_then(|owner| owner.member.load(destination.key()));
     SliceRow {
-        destination: address(&destination.to_string()),
+        destination: without_userinfo(&destination.to_string()).into_owned(),
         range: range(slice),
         applications,
         stale: site

@@ -4,6 +4,10 @@
 
 pub mod support;
 
+mod commands;
+mod commands_on_stock;
 mod confinement;
 mod differential;
+mod metrics;
+mod page;
 mod syncs;

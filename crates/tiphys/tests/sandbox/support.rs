@@ -23,3 +23,17 @@ pub fn config_map(name: &str, value: &str) -> String {
         "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{value: '{value}'}}}}\n"
     )
 }
+
+/// Runs a `tiphys` command to its end, whatever its exit status.
+pub fn run_tiphys(argo: &Argo, args: &[&str]) -> Result<tiphys_sandbox::Output> {
+    tiphys_command(argo)?.args(args).run()
+}
+
+/// What a `tiphys` command prints with `-o json`.
+pub fn tiphys_json(argo: &Argo, args: &[&str]) -> Result<serde_json::Value> {
+    let output = run_tiphys(argo, &[args, &["-o", "json"]].concat())?;
+    output
+        .stdout
+        .parse()
+        .map_err(|_| anyhow::anyhow!("tiphys {args:?}: {}", output.stderr))
+}

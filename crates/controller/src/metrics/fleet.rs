@@ -1,0 +1,170 @@
+//! Series about ownership: this replica's standing, and the whole fleet as this replica sees it.
+
+use tiphys_argocd::Time;
+use tiphys_ownership::{Destination, State};
+
+use super::scrape::Metric::{self, Counter, Gauge};
+use super::scrape::{Scrape, labels};
+use crate::demand::resolve;
+use crate::{Context, stale_after, without_userinfo};
+
+const INFO: Metric = Gauge("tiphys_replica_info", "This replica");
+const LEASE_VALID: Metric = Gauge("tiphys_lease_valid", "Whether this replica may write");
+const PLANNER: Metric = Gauge("tiphys_planner", "Whether this replica plans placement");
+const STANDBY: Metric = Gauge("tiphys_standby", "Whether it serves only adopted clusters");
+const STALLED: Metric = Gauge(
+    "tiphys_stalled",
+    "Whether it has been set aside for lack of progress",
+);
+const SLICES: Metric = Gauge("tiphys_slices", "Slices on this replica");
+
+const APPLICATIONS: Metric = Gauge(
+    "tiphys_applications",
+    "Applications that this replica serves",
+);
+const BYTES: Metric = Gauge(
+    "tiphys_application_bytes",
+    "Memory spent on those of one destination",
+);
+const WORK: Metric = Counter(
+    "tiphys_work_seconds",
+    "Processor time spent on those of one destination",
+);
+
+const REPLICAS: Metric = Gauge("tiphys_fleet_replicas", "Replicas that have a Lease");
+const TOTAL: Metric = Gauge(
+    "tiphys_fleet_applications",
+    "Applications that Tiphys should be checking",
+);
+const UNOWNED: Metric = Gauge(
+    "tiphys_fleet_unowned_applications",
+    "Those without a live owner",
+);
+const STALE: Metric = Gauge(
+    "tiphys_fleet_stale_applications",
+    "Those not checked for three periods",
+);
+const OLDEST: Metric = Gauge(
+    "tiphys_fleet_oldest_check_age_seconds",
+    "The longest that one has gone unchecked",
+);
+
+pub(super) fn export(scrape: &mut Scrape, context: &Context, host: &str) {
+    own_standing(scrape, context, host);
+    load(scrape, context);
+    whole_fleet(scrape, context);
+}
+
+fn own_standing(scrape: &mut Scrape, context: &Context, host: &str) {
+    let (holdings, view) = (
+        context.fleet.holdings().borrow().clone(),
+        context.fleet.view(),
+    );
+    let member = holdings
+        .replica
+        .and_then(|id| view.replica(id))
+        .map(|it| &it.member);
+    let shard = member
+        .and_then(|it| it.shard)
+        .map(|it| it.to_string())
+        .unwrap_or_default();
+    let version = env!("CARGO_PKG_VERSION");
+    scrape.set(
+        INFO,
+        labels([("hostname", host), ("shard", &shard), ("version", version)]),
+        true,
+    );
+    scrape.set(LEASE_VALID, Vec::new(), holdings.lease_valid);
+    scrape.set(PLANNER, Vec::new(), holdings.is_planner);
+    scrape.set(STANDBY, Vec::new(), context.standby.load().is_some());
+    scrape.set(
+        STALLED,
+        Vec::new(),
+        member.is_some_and(|it| it.state == State::Stalled),
+    );
+
+    let held = || {
+        holdings
+            .destinations
+            .values()
+            .flat_map(|holding| &holding.slices)
+    };
+    for (state, count) in [
+        ("held", held().count()),
+        ("draining", held().filter(|it| it.draining).count()),
+        (
+            "quarantined",
+            held().filter(|it| it.quarantine.is_some()).count(),
+        ),
+        (
+            "incoming",
+            holdings
+                .destinations
+                .values()
+                .map(|it| it.incoming.len())
+                .sum(),
+        ),
+    ] {
+        scrape.set(SLICES, labels([("state", state)]), count);
+    }
+    for replica in &view.replicas {
+        scrape.add(
+            REPLICAS,
+            labels([("state", replica.member.state.as_str())]),
+            true,
+        );
+    }
+}
+
+fn load(scrape: &mut Scrape, context: &Context) {
+    let loads = context.scheduler.loads();
+    let served: u64 = loads
+        .values()
+        .map(|load| u64::from(load.applications))
+        .sum();
+    scrape.set(APPLICATIONS, Vec::new(), served);
+    for (destination, load) in loads {
+        let own = labels([("destination", &without_userinfo(&destination.to_string()))]);
+        scrape.add(BYTES, own.clone(), load.live_bytes + load.memo_bytes);
+        scrape.add(WORK, own, load.work);
+    }
+}
+
+/// Every replica exports these, since the one at fault may be the one that cannot be scraped.
+/// The series of a cluster exist only while they are above zero.
+fn whole_fleet(scrape: &mut Scrape, context: &Context) {
+    let (definitions, view) = (context.world.definitions(), context.fleet.view());
+    let (remit, limit, now) = (
+        context.remit(),
+        stale_after(context.world.config.resync),
+        Time::now(),
+    );
+    let (mut total, mut oldest) = (0_usize, std::time::Duration::ZERO);
+    for app in context.world.applications.all() {
+        let cluster = resolve(&definitions.clusters, &app.destination).map(|it| &**it);
+        if app.paused || !remit.covers(cluster) {
+            continue;
+        }
+        total += 1;
+        let (Destination::Server(spelt) | Destination::Name(spelt)) = &app.destination;
+        let name = cluster
+            .map(|it| it.name.as_str())
+            .filter(|it| !it.is_empty())
+            .unwrap_or(spelt);
+        let own = || labels([("dest_cluster", &without_userinfo(name))]);
+        let entry = view.entry(&app.destination, app.hash);
+        if entry.and_then(|entry| view.live_owner(entry)).is_none() {
+            scrape.add(UNOWNED, own(), true);
+        }
+        let age = app
+            .awaits_check_since
+            .map(|at| now.since(at))
+            .unwrap_or_default();
+        oldest = oldest.max(age);
+        if limit.is_some_and(|limit| age > limit) {
+            scrape.add(STALE, own(), true);
+        }
+    }
+    scrape.set(TOTAL, Vec::new(), total);
+    scrape.set(OLDEST, Vec::new(), oldest);
+}

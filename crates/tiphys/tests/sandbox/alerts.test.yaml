@@ -1,0 +1,76 @@
+# For `promtool test rules`. Each case asks which alerts fire, so it also shows that no other does.
+rule_files: [../../../../deploy/chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a restart, a handoff and a short outage of a cluster are no news
+    interval: 1m
+    input_series:
+      - {series: 'tiphys_lease_valid{namespace="a",pod="0"}', values: 1 1 stale 1x20}
+      - {series: 'tiphys_fleet_unowned_applications{namespace="a",dest_cluster="prod"}', values: _ _ _ 9 stale}
+      - {series: 'tiphys_cluster_reachable{namespace="a",name="prod"}', values: 1 0 0 0 1x20}
+      - {series: 'tiphys_no_progress_seconds{namespace="a",pod="0"}', values: 0 60 110 0x20}
+      - {series: 'tiphys_slices{namespace="a",state="quarantined"}', values: 0x20}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
+
+  - name: a controller that was never scraped
+    alert_rule_test:
+      - alertname: TiphysNoController
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: &frozen
+              summary: No replica of Tiphys is working, so every status is frozen and nothing deploys.
+
+  - name: one install has gone and one is cut off from its hub, while a third works
+    interval: 1m
+    input_series:
+      - {series: 'tiphys_lease_valid{namespace="gone"}', values: 1 1 stale}
+      - {series: 'tiphys_lease_valid{namespace="cut"}', values: 1 1 0x10}
+      - {series: 'tiphys_lease_valid{namespace="fine",pod="0"}', values: 0x12}
+      - {series: 'tiphys_lease_valid{namespace="fine",pod="1"}', values: 1x12}
+    alert_rule_test:
+      - alertname: TiphysNoController
+        eval_time: 10m
+        exp_alerts:
+          - {exp_labels: {severity: critical, namespace: gone}, exp_annotations: *frozen}
+          - {exp_labels: {severity: critical, namespace: cut}, exp_annotations: *frozen}
+
+  - name: lasting faults fire once, however many replicas report them
+    interval: 1m
+    input_series:
+      - {series: 'tiphys_fleet_unowned_applications{namespace="a",pod="0",dest_cluster="prod"}', values: 9x10}
+      - {series: 'tiphys_fleet_unowned_applications{namespace="a",pod="1",dest_cluster="prod"}', values: 9x10}
+      - {series: 'tiphys_fleet_stale_applications{namespace="a",pod="0",dest_cluster="edge"}', values: 313x10}
+      - {series: 'tiphys_no_progress_seconds{namespace="a",pod="0"}', values: 0+60x10}
+      - {series: 'tiphys_stalled{namespace="a",pod="0"}', values: 1x10}
+      - {series: 'tiphys_stalled{namespace="a",pod="1"}', values: 0x10}
+      - {series: 'tiphys_slices{namespace="a",state="quarantined"}', values: 0 1 0x8}
+      - {series: 'tiphys_cluster_reachable{namespace="a",pod="0",name="edge",server="https://e"}', values: 0x10}
+      - {series: 'tiphys_cluster_reachable{namespace="a",pod="1",name="edge",server="https://e"}', values: 1x10}
+    alert_rule_test:
+      - alertname: TiphysApplicationsUnowned
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a, dest_cluster: prod}
+            exp_annotations: {summary: 9 Applications of prod have no owner.}
+      - alertname: TiphysApplicationsStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a, dest_cluster: edge}
+            exp_annotations: {summary: 313 Applications of edge are not being checked.}
+      - alertname: TiphysNoProgress
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, pod: "0"}
+            exp_annotations: {summary: "0 is alive, but its work has stopped completing."}
+      - alertname: TiphysSliceQuarantined
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a}
+            exp_annotations: {summary: Some Applications have crashed or stalled two owners in a row.}
+      - alertname: TiphysClusterUnreachable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, name: edge, server: "https://e"}
+            exp_annotations: {summary: "Tiphys cannot reach the cluster edge at https://e."}
