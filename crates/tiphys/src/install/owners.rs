@@ -19,7 +19,7 @@ pub enum Standing {
     Owned,
     Unowned,
     Quarantined,
-    /// By `skip-reconcile`.
+    /// By `skip-reconcile`. Paused Applications need no owner.
     Paused,
     /// Left to a stock controller.
     Stock,
@@ -68,7 +68,6 @@ impl Install {
         match owner.filter(|owner| !is_silent(owner, now)) {
             Some(_) if entry.is_some_and(Entry::is_quarantined) => Standing::Quarantined,
             Some(_) => Standing::Owned,
-            None if site.active_apps().next().is_none() => Standing::Paused,
             None if self.is_for_tiphys(site) => Standing::Unowned,
             None => Standing::Stock,
         }
@@ -91,7 +90,7 @@ impl Install {
         let Some(workload) = self.workload.as_ref().filter(|_| self.secrets.is_some()) else {
             return vec![None; sites.len()];
         };
-        let clusters: Vec<_> = sites.iter().map(Site::for_placement).collect();
+        let clusters: Vec<_> = sites.iter().map(|site| site.cluster.clone()).collect();
         StockShards::default().table(self.method(), workload.shard_count(), &clusters)
     }
 }

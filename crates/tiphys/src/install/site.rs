@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tiphys_argocd::ClusterSecret;
-use tiphys_controller::without_userinfo;
+use tiphys_controller::{demand, without_userinfo};
 use tiphys_ownership::Destination;
-use tiphys_ownership::placement::{Cluster, Demand, Registration};
+use tiphys_ownership::placement::Cluster;
 
 use super::{App, Install};
 
@@ -18,6 +18,8 @@ pub struct Site<'a> {
     /// Oldest first. There are none if the destination does not resolve.
     pub secrets: Vec<Arc<ClusterSecret>>,
     pub apps: Vec<&'a App>,
+    /// The same, as placement takes it.
+    pub cluster: Cluster,
 }
 
 impl Site<'_> {
@@ -44,79 +46,52 @@ impl Site<'_> {
         };
         self.label == name || self.secrets.iter().any(is_named)
     }
-
-    pub fn for_placement(&self) -> Cluster {
-        let mut by_destination = BTreeMap::<_, Vec<_>>::new();
-        for app in &self.apps {
-            by_destination
-                .entry(app.destination())
-                .or_default()
-                .push(app.hash);
-        }
-        let demand = by_destination
-            .into_iter()
-            .map(|(destination, mut applications)| {
-                applications.sort_unstable();
-                Demand {
-                    destination,
-                    applications,
-                }
-            });
-        let registration = self.secrets.first().map(|secret| Registration {
-            id: secret.id.as_str().into(),
-            server: secret.server.as_str().into(),
-            pin: secret.shard,
-            exclusive: secret.is_exclusive(),
-        });
-        Cluster {
-            registration,
-            demand: demand.collect(),
-        }
-    }
 }
 
 impl Install {
     /// Every cluster, with Applications or without, in order of label.
     pub fn sites(&self) -> Vec<Site<'_>> {
-        let clusters = &self.clusters;
-        let mut sites = BTreeMap::<Destination, Site>::new();
-        for secret in clusters.iter() {
-            let site = sites
-                .entry(Destination::of(&secret.server, ""))
-                .or_default();
-            if site.secrets.is_empty() {
-                site.label = label(&Destination::of("", &secret.name), &secret.server);
-            }
-            site.secrets.push(secret.clone());
+        let (mut secrets, mut apps) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        for secret in self.clusters.iter() {
+            secrets
+                .entry(&*secret.server)
+                .or_default()
+                .push(secret.clone());
         }
         for app in &self.apps {
-            // As for ownership, the URL wins when an Application gives both.
-            let name = if app.server.is_empty() {
-                &app.cluster_name
-            } else {
-                ""
-            };
-            let key = match clusters.find(&app.server, name) {
-                Ok(secret) => Destination::of(&secret.server, ""),
-                Err(_) => app.destination(),
-            };
-            let unresolved = |key: &_| Site {
-                label: label(key, "(none)"),
-                ..Site::default()
-            };
-            sites
-                .entry(key)
-                .or_insert_with_key(unresolved)
-                .apps
-                .push(app);
+            apps.entry(app.destination()).or_default().push(app);
         }
-        let mut sites: Vec<_> = sites.into_values().collect();
+        let site = |cluster: Cluster| {
+            let server = cluster.registration.as_ref().map_or("", |it| &it.server);
+            let secrets = secrets.remove(server).unwrap_or_default();
+            let destinations = || cluster.demand.iter().map(|demand| &demand.destination);
+            let spellings =
+                destinations().map(|(Destination::Server(it) | Destination::Name(it))| it.as_str());
+            let names = secrets
+                .first()
+                .map(|it| [&*it.name, &it.server])
+                .into_iter()
+                .flatten();
+            let label = names
+                .chain(spellings)
+                .find(|it| !it.is_empty())
+                .unwrap_or("(none)");
+            Site {
+                label: without_userinfo(label).into_owned(),
+                apps: destinations()
+                    .filter_map(|it| apps.remove(it))
+                    .flatten()
+                    .collect(),
+                secrets,
+                cluster,
+            }
+        };
+        let hashes = self.apps.iter().map(|app| (app.destination(), app.hash));
+        let mut sites: Vec<_> = demand(&self.clusters, hashes)
+            .into_iter()
+            .map(site)
+            .collect();
         sites.sort_by(|a, b| a.label.cmp(&b.label));
         sites
     }
-}
-
-fn label(destination: &Destination, otherwise: &str) -> String {
-    let (Destination::Server(text) | Destination::Name(text)) = destination;
-    without_userinfo(if text.is_empty() { otherwise } else { text }).into_owned()
 }

@@ -156,7 +156,7 @@ impl<'a> Scenario<'a> {
             ),
         };
         let method = what_if.current_method.unwrap_or(install.method());
-        let clusters = sites.iter().map(Site::for_placement).collect();
+        let clusters = sites.iter().map(|site| site.cluster.clone()).collect();
         let today = World {
             replicas: replicas.min(MAX_SHARDS),
             clusters,

@@ -93,7 +93,7 @@ impl Overview {
         let (mut clusters, mut moves) = (Vec::new(), Vec::new());
         for site in install.sites().iter().filter(|site| !site.apps.is_empty()) {
             let mut slices = Vec::new();
-            for demand in site.for_placement().demand {
+            for demand in &site.cluster.demand {
                 let record = install.fleet.record(&demand.destination);
                 let entries = match record {
                     Some(record) => record.slices.iter().map(Some).collect(),
@@ -225,7 +225,14 @@ fn slice_row(
             .filter(is_inside)
             .filter(|app| app.is_stale(limit, now))
             .count(),
-        standing: install.standing(site, entry, now),
+        standing: match install.standing(site, entry, now) {
+            Standing::Unowned | Standing::Stock
+                if !site.active_apps().any(|app| is_inside(&app)) =>
+            {
+                Standing::Paused
+            }
+            standing => standing,
+        },
         owner: owner.map(|owner| owner.member.host.to_string()),
         owner_id: owner.map(|owner| owner.id),
         since: entry.map(|entry| wall_time(entry.since)),
