@@ -50,6 +50,10 @@ const USER_AGENT: &str = concat!(
 /// How often a request that the server turns away (429) is sent again.
 pub(crate) const THROTTLED_RETRIES: u32 = 10;
 
+/// A list that is unanswered for this long gives its turn away. One aggregated API that hangs in
+/// every namespace would otherwise hold them all.
+const SILENT_LIST: Duration = Duration::from_secs(3);
+
 /// Told of every request when its answer begins or fails to.
 pub type Observer = Arc<dyn Fn(&RequestReport<'_>) + Send + Sync>;
 
@@ -290,7 +294,7 @@ impl Connection {
         throttle: Option<&Throttle>,
         gate: Gate<'_>,
     ) -> Result<Response, Failure> {
-        let turn = match throttle {
+        let mut turn = match throttle {
             Some(throttle) => throttle.turn().await,
             None => None,
         };
@@ -298,7 +302,14 @@ impl Connection {
         let identity = transport.credentials.current().await?;
 
         let started = Instant::now();
-        let exchange = self.exchange(&transport, request, &identity, gate).await;
+        let mut exchange = std::pin::pin!(self.exchange(&transport, request, &identity, gate));
+        let exchange = tokio::select! {
+            exchange = &mut exchange => exchange,
+            () = tokio::time::sleep(SILENT_LIST), if request.verb == Verb::List => {
+                turn = None;
+                exchange.await
+            }
+        };
         if let Some(observer) = &self.observer
             && !matches!(
                 &exchange,
@@ -331,6 +342,7 @@ impl Connection {
         let response = Response {
             body,
             gunzip: gzipped.then(|| flate2::write::GzDecoder::new(Vec::new())),
+            packed: Bytes::new(),
             patience: self.timeout,
             request: transport.describe(request),
             transport: transport.clone(),

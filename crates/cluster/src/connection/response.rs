@@ -19,9 +19,14 @@ use crate::error::Chain;
 /// few tens. Lists are not held whole, so they have no limit.
 const MAX_DOCUMENT_BYTES: usize = 128 << 20;
 
+/// Compressed bytes, which may grow a thousandfold.
+const UNPACKED_AT_ONCE: usize = 1024;
+
 pub(crate) struct Response {
     pub(super) body: Incoming,
     pub(super) gunzip: Option<GzDecoder<Vec<u8>>>,
+    /// Received, and not handed out yet.
+    pub(super) packed: Bytes,
     /// The longest wait for the next piece.
     pub patience: Duration,
     /// The request's method and URL, for errors.
@@ -34,6 +39,9 @@ pub(crate) struct Response {
 impl Response {
     /// The next piece, or `None` at the end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        if !self.packed.is_empty() {
+            return self.unpack().map(Some);
+        }
         let frame = match tokio::time::timeout(self.patience, self.body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
             Ok(None) => {
@@ -47,15 +55,20 @@ impl Response {
                 return Err(self.broken(format!("the answer stalled for {:?}", self.patience)));
             }
         };
-        let data = frame.into_data().unwrap_or_default();
+        self.packed = frame.into_data().unwrap_or_default();
+        self.unpack().map(Some)
+    }
+
+    fn unpack(&mut self) -> Result<Bytes, Error> {
         let Some(gunzip) = &mut self.gunzip else {
-            return Ok(Some(data));
+            return Ok(std::mem::take(&mut self.packed));
         };
-        gunzip
-            .write_all(&data)
-            .and_then(|()| gunzip.flush())
-            .map_err(|error| Error::Malformed(error.to_string()))?;
-        Ok(Some(std::mem::take(gunzip.get_mut()).into()))
+        let piece = self
+            .packed
+            .split_to(self.packed.len().min(UNPACKED_AT_ONCE));
+        let written = gunzip.write_all(&piece).and_then(|()| gunzip.flush());
+        written.map_err(|error| Error::Malformed(error.to_string()))?;
+        Ok(std::mem::take(gunzip.get_mut()).into())
     }
 
     /// Resolves when the connection's settings have changed since the request was sent.

@@ -127,16 +127,19 @@ async fn a_gateway_may_be_its_own_authority() -> Result<()> {
             rcgen::KeyPair::generate()?,
         );
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        Ok((params.self_signed(&key)?, key))
+        Ok(tiphys_sandbox::KeyAndCertificate {
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
     };
-    let ((own, key), (other, _)) = (self_signed()?, self_signed()?);
-    let gateway = Front::tls(&own, &key).await?;
+    let (own, other) = (self_signed()?, self_signed()?);
+    let gateway = Front::tls(&own).await?;
     for (trusted, is_accepted) in [(own, true), (other, false)] {
         let mut secret = ClusterSecret {
             server: format!("https://{}", gateway.address),
             ..ClusterSecret::default()
         };
-        secret.config.tls.ca_data = trusted.pem().into();
+        secret.config.tls.ca_data = trusted.certificate.into();
         let version = Connection::new(&ConnectionConfig::for_secret(&secret)?)?
             .version()
             .await;
@@ -172,7 +175,7 @@ async fn a_password_reaches_a_gateway_under_a_path() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn http_and_socks5_proxies_carry_the_connection() -> Result<()> {
+async fn http_https_and_socks5_proxies_carry_the_connection() -> Result<()> {
     let mut place = Place::new()?;
     let target = place.cluster.address();
 
@@ -185,6 +188,20 @@ async fn http_and_socks5_proxies_carry_the_connection() -> Result<()> {
             proxy.count(&BASE64_STANDARD.encode("bob:p@ss"))
         ),
         (1, 1)
+    );
+
+    let proxy = Front::https_proxy(
+        target,
+        &place.cluster.sandbox().certificate("proxy", "none")?,
+    )
+    .await?;
+    place.secret.config.proxy_url = Secret::new(format!("https://{}", proxy.address));
+    assert_eq!(
+        (
+            list(&place.connect()?, &place).await,
+            proxy.count("CONNECT ")
+        ),
+        (Ok(()), 1)
     );
 
     let proxy = Front::socks5_proxy(target).await?;

@@ -96,7 +96,11 @@ async fn respect_rbac_drops_a_forbidden_kind_and_fetches_its_targets() -> Result
 #[tokio::test(flavor = "multi_thread")]
 async fn a_kind_that_hangs_or_stops_half_way_holds_up_no_other() -> Result<()> {
     let mut place = Place::new()?;
-    place.limits.page_size = 1;
+    (
+        place.limits.page_size,
+        place.limits.concurrency,
+        place.limits.timeout,
+    ) = (1, 1, PATIENCE * 2);
     place.add("ConfigMap", "map", "web")?;
     place.add("Secret", "first", "vault")?;
     place.add("Secret", "second", "vault")?;

@@ -1,10 +1,12 @@
-//! What may stand between a controller and its API server: a gateway, and two kinds of proxy.
+//! What may stand between a controller and its API server: a gateway, or a proxy.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use rustls::pki_types::pem::PemObject;
+use tiphys_sandbox::KeyAndCertificate;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
@@ -64,12 +66,14 @@ impl Front {
     }
 
     pub async fn http_proxy(target: SocketAddr) -> Result<Self> {
-        Self::serve(move |mut client, greetings| async move {
-            let head = read_head(&mut client).await?;
-            greetings.lock().push(head);
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-            copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await?;
-            Ok(())
+        Self::serve(move |client, greetings| tunnel(client, greetings, target)).await
+    }
+
+    pub async fn https_proxy(target: SocketAddr, own: &KeyAndCertificate) -> Result<Self> {
+        let acceptor = acceptor(own)?;
+        Self::serve(move |client, greetings| {
+            let accepted = acceptor.accept(client);
+            async move { tunnel(accepted.await?, greetings, target).await }
         })
         .await
     }
@@ -100,14 +104,8 @@ impl Front {
     }
 
     /// Ends TLS with a certificate of its own, and answers every request with a version.
-    pub async fn tls(certificate: &rcgen::Certificate, key: &rcgen::KeyPair) -> Result<Self> {
-        let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
-        let provider = client_tls(None, None)?.crypto_provider().clone();
-        let config = rustls::ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate.der().clone()], key.into())?;
-        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    pub async fn tls(own: &KeyAndCertificate) -> Result<Self> {
+        let acceptor = acceptor(own)?;
         Self::serve(move |client, _| {
             let accepted = acceptor.accept(client);
             async move {
@@ -155,7 +153,32 @@ impl Front {
     }
 }
 
-async fn read_head(client: &mut (impl tokio::io::AsyncRead + Unpin)) -> Result<String> {
+fn acceptor(own: &KeyAndCertificate) -> Result<tokio_rustls::TlsAcceptor> {
+    let certificate = PemObject::from_pem_slice(own.certificate.as_bytes())?;
+    let provider = client_tls(None, None)?.crypto_provider().clone();
+    let config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![certificate],
+            PemObject::from_pem_slice(own.key.as_bytes())?,
+        )?;
+    Ok(Arc::new(config).into())
+}
+
+async fn tunnel(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    greetings: Arc<Mutex<Vec<String>>>,
+    target: SocketAddr,
+) -> Result<()> {
+    let head = read_head(&mut client).await?;
+    greetings.lock().push(head);
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await?;
+    Ok(())
+}
+
+async fn read_head(client: &mut (impl AsyncRead + Unpin)) -> Result<String> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         head.push(client.read_u8().await?);

@@ -98,7 +98,8 @@ impl ClusterWriter {
             path,
             options,
         };
-        task.run().await.map_err(|error| ApplyError {
+        // Boxed, because it is large and callers run many side by side.
+        Box::pin(task.run()).await.map_err(|error| ApplyError {
             cause: redact(error.cause, manifest),
             ..error
         })
