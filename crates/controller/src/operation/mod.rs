@@ -110,7 +110,8 @@ fn refuse(visit: &Visit<'_>, conditions: &[Condition]) -> Outcome {
     match definitions.projects.get(project) {
         Some(_) => tiphys_sync::refuse_invalid(conditions),
         None => Outcome::Error(format!(
-            "Failed to load application project: appproject.argoproj.io {project:?} not found"
+            "Failed to load application project: error getting app project {project:?}: \
+             appproject.argoproj.io {project:?} not found"
         )),
     }
 }

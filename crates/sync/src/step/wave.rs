@@ -203,6 +203,7 @@ impl Step<'_> {
                 "failed to delete resource: {} belongs to application {rival}. Rename the hook",
                 task.label()
             );
+            self.tasks[id].result.status = Some(ResultCode::SyncFailed);
             self.tasks[id].note(Some(OperationPhase::Error), message);
             return None;
         }

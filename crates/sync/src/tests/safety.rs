@@ -225,7 +225,11 @@ fn a_hook_does_not_displace_the_resource_of_another_application() {
         World::new([hook("ConfigMap/a", "Sync")]).holding([with(plain("ConfigMap/a"), moved())]);
     let world = world.sync(json!({}));
     assert!(world.changes().is_empty());
-    assert!(world.results()[0].ends_with("belongs to application other. Rename the hook"));
+    assert!(
+        world
+            .verdict()
+            .ends_with("belongs to application other. Rename the hook")
+    );
 }
 
 #[test]

@@ -67,7 +67,11 @@ awaited-object-is-deleted:
 sync-without-a-project:
   steps:
     - {git: {ConfigMap/a: *one}, app: {spec: {project: absent}}}
-    - {sync: {}, until: {app.status.operationState.phase: Error}}
+    - sync: {}
+      until: {app.status.operationState.phase: Error}
+      kept:
+        app.status.operationState.syncResult: A sync whose project does not exist
+        events[OperationCompleted].message: A sync whose project does not exist
 
 operation-without-a-sync:
   steps:

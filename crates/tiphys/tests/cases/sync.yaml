@@ -663,7 +663,7 @@ s59-repeated-drift:
       until: {<<: *synced, app.status.operationState.operation.sync.autoHealAttemptsCount: 3}
 
 s60-sync-timeout:
-  flags: [--sync-timeout=8]
+  flags: [--sync-timeout=12]
   steps:
     - git: {Job/stuck: *pre-sync}
       sync: {}
