@@ -288,10 +288,10 @@ an-item-without-its-merge-key:
 
 ignored-by-pointer:
   steps:
-    - git: {ConfigMap/a: {data: {a/b: one, c: one}}}
-      app: {spec: {ignoreDifferences: [{kind: ConfigMap, jsonPointers: [/data/missing, /data/a~1b]}]}}
+    - git: {ConfigMap/a: {labels: {example.com/a: one}, data: {c: one}}}
+      app: {spec: {ignoreDifferences: [{kind: ConfigMap, jsonPointers: [/data/missing, /metadata/labels/example.com~1a]}]}}
       sync: {}
-    - patch: {ConfigMap/a: {data: {a/b: two}}}
+    - patch: {ConfigMap/a: {labels: {example.com/a: two}}}
       refresh: normal
       until: *synced
     - patch: {ConfigMap/a: {data: {c: two}}}
