@@ -36,7 +36,7 @@ pub struct Options {
     pub candidate_flags: Vec<String>,
     /// How many cases run at once.
     pub parallel: usize,
-    /// How long two resting worlds may disagree. Worlds that are not at rest get four times that.
+    /// How long two resting worlds may disagree. Worlds with work under way get longer.
     pub patience: Duration,
     /// Prints the observations whose paths match this glob after every step.
     pub show: Option<String>,

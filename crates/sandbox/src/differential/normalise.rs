@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{NoExpand, Regex};
 use serde_json::{Map, Value};
 
 /// Leaves by path, such as `app.status.resources[ConfigMap/web].status`.
@@ -26,10 +26,8 @@ const VOLATILE: [(&str, &str); 7] = [
     ("/[^ \"'`]*/_argocd-repo/", "<checkouts>/"),
 ];
 
-static ANY_VOLATILE: LazyLock<Regex> = LazyLock::new(|| {
-    let groups = VOLATILE.map(|(pattern, _)| format!("({pattern})"));
-    Regex::new(&groups.join("|")).expect("a constant")
-});
+static PATTERNS: LazyLock<[Regex; VOLATILE.len()]> =
+    LazyLock::new(|| VOLATILE.map(|(pattern, _)| Regex::new(pattern).expect("a constant")));
 
 /// Where an apply's error names its manifest: stock's temporary file, or `kind/name`.
 static MANIFEST_NAME: LazyLock<Regex> =
@@ -167,14 +165,6 @@ impl Normaliser<'_> {
     }
 
     fn text(&self, text: &str) -> String {
-        let stand_in = |found: &Captures| {
-            let group = found.iter().skip(1).position(|group| group.is_some());
-            let general = VOLATILE[group.unwrap_or_default()].1;
-            self.uids
-                .get(&found[0])
-                .map_or(general, String::as_str)
-                .to_owned()
-        };
         // No pattern matches less, and most strings are keys or short words.
         if text.len() < 6 {
             return text.to_owned();
@@ -190,10 +180,19 @@ impl Normaliser<'_> {
                 text = text.replace(name, &format!("{prefix}<generated>"));
             }
         }
-        if !text.bytes().any(|byte| byte.is_ascii_digit()) {
+        if text.bytes().filter(u8::is_ascii_digit).nth(2).is_none() {
             return text;
         }
-        ANY_VOLATILE.replace_all(&text, stand_in).into_owned()
+        if let Some(incarnation) = self.uids.get(&text) {
+            return incarnation.clone();
+        }
+        let stand_ins = PATTERNS.iter().zip(VOLATILE);
+        stand_ins.fold(text, |text, (pattern, (_, stand_in))| {
+            match pattern.is_match(&text) {
+                true => pattern.replace_all(&text, NoExpand(stand_in)).into_owned(),
+                false => text,
+            }
+        })
     }
 }
 

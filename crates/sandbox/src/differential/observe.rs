@@ -27,6 +27,8 @@ pub(super) struct Observer<'a> {
     generated: Vec<(String, String)>,
     /// The values in Redis as stored, each with its path.
     cached: Vec<(String, Option<Vec<u8>>)>,
+    /// Kept until something changes.
+    observation: Option<Arc<Observation>>,
 }
 
 impl<'a> Observer<'a> {
@@ -42,6 +44,7 @@ impl<'a> Observer<'a> {
             uids: HashMap::new(),
             generated: Vec::new(),
             cached: Vec::new(),
+            observation: None,
         })
     }
 
@@ -90,6 +93,7 @@ impl<'a> Observer<'a> {
         let cached: Vec<_> = keys.into_iter().map(|(path, _)| path).zip(values).collect();
         changed |= cached != self.cached;
         self.cached = cached;
+        self.observation.take_if(|_| changed);
         Ok(changed)
     }
 
@@ -195,7 +199,15 @@ impl<'a> Observer<'a> {
         })
     }
 
-    pub fn observation(&self) -> Result<Observation> {
+    pub fn observation(&mut self) -> Result<Arc<Observation>> {
+        let observation = match self.observation.take() {
+            Some(observation) => observation,
+            None => Arc::new(self.observe()?),
+        };
+        Ok(self.observation.insert(observation).clone())
+    }
+
+    fn observe(&self) -> Result<Observation> {
         let mut normaliser = Normaliser {
             namespace: self.id,
             uids: self.uids.clone(),

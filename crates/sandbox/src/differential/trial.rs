@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,7 +18,7 @@ use super::shorthand::{Name, expand};
 use super::world::Install;
 use crate::GitRepo;
 
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(200);
 /// Worlds that agree are at rest once nothing has changed for this long.
 const QUIET: Duration = Duration::from_millis(700);
 /// The same when no controller has visibly reacted to the step, since both may yet do so.
@@ -25,7 +26,9 @@ const QUIET_UNANSWERED: Duration = Duration::from_secs(3);
 /// Time for a controller's watch to bring it a changed project, Secret or setting.
 const PROPAGATION: Duration = Duration::from_millis(700);
 const NUDGE_AFTER: Duration = Duration::from_secs(4);
-const MAX_NUDGES: usize = 2;
+const MAX_NUDGES: u32 = 2;
+/// How much more patience a world gets that has work under way. Stock syncs slowly when CPU is short.
+const BUSY_FACTOR: u32 = 6;
 
 pub(super) struct Trial<'a> {
     case: &'a Case,
@@ -180,8 +183,13 @@ impl<'a> Trial<'a> {
                 }
             }
             let quiet = changed_at.elapsed();
-            let overdue = started.elapsed() > self.options.patience * 4;
-            if quiet < QUIET && !overdue {
+            let patience = self.options.patience;
+            let is_idle = self.sides.iter().all(|side| side.observer.is_idle());
+            let overdue =
+                quiet > patience * BUSY_FACTOR || started.elapsed() > patience * BUSY_FACTOR * 2;
+            // Looking is the harness's main cost, and tells nothing while work is plainly under way.
+            let is_busy = !is_idle && step.until.is_empty() && quiet < patience;
+            if (quiet < QUIET || is_busy) && !overdue {
                 continue;
             }
             let (stock, objection) = match &seen {
@@ -201,13 +209,17 @@ impl<'a> Trial<'a> {
                 }
                 continue;
             };
-            let is_idle = self.sides.iter().all(|side| side.observer.is_idle());
-            if is_idle && quiet > self.options.patience || overdue {
+            if is_idle && quiet > patience || overdue {
                 bail!("{objection}");
             }
             // Stock can miss a change that lands during a refresh, and then waits for its resync.
             // The candidate gets no such help, unless it may have been asked too early.
-            if nudges > 0 && quiet > NUDGE_AFTER * (1 + MAX_NUDGES - nudges) as u32 {
+            let pause = if self.sides[0].observer.is_idle() {
+                NUDGE_AFTER
+            } else {
+                patience
+            };
+            if nudges > 0 && quiet > pause * (1 + MAX_NUDGES - nudges) {
                 nudges -= 1;
                 self.sides[..=usize::from(reconfigured)]
                     .iter()
@@ -217,8 +229,12 @@ impl<'a> Trial<'a> {
     }
 
     /// Stock's observation, and why the step is not over, if it is not.
-    fn look(&self, step: &Step, excused: &[String]) -> Result<(Observation, Option<String>)> {
-        let [stock, candidate] = &self.sides;
+    fn look(
+        &mut self,
+        step: &Step,
+        excused: &[String],
+    ) -> Result<(Arc<Observation>, Option<String>)> {
+        let [stock, candidate] = &mut self.sides;
         let observations = [
             stock.observer.observation()?,
             candidate.observer.observation()?,
@@ -244,12 +260,10 @@ impl<'a> Trial<'a> {
                 objections.extend(instead.map(|instead| format!("with {who}, {instead}")));
             }
         }
-        let paths = differences(observations.each_ref(), excused);
+        let pair = observations.each_ref().map(Arc::as_ref);
+        let paths = differences(pair, excused);
         if !paths.is_empty() {
-            objections.push(format!(
-                "the worlds differ:{}",
-                describe(observations.each_ref(), &paths)
-            ));
+            objections.push(format!("the worlds differ:{}", describe(pair, &paths)));
         }
         let [stock, _] = observations;
         Ok((
