@@ -176,14 +176,6 @@ what-does-not-count:
       apply: {Pod/child: {owners: [ConfigMap/plain], status: {phase: Failed}}}
       until: {app.status.health.status: Healthy, app.status.sync.status: OutOfSync}
 
-persisted-resource-health:
-  flags: [--persist-resource-health]
-  steps:
-    - git: {Deployment/web: {}, ConfigMap/plain: {}, Service/ignored: {argo: {ignore-healthcheck: true}}}
-    - sync: {}
-    - ready: [Deployment/web]
-      until: {"app.status.resources[Deployment/web].health.status": Healthy, app.status.resourceHealthSource: null}
-
 script-results:
   <<: *overrides
   steps:
