@@ -25,7 +25,7 @@ use tokio::sync::broadcast::error::RecvError;
 
 use self::applications::Applications;
 use self::scrape::Metric::{self, Gauge};
-use self::scrape::{ExportedLabels, Scrape, labels};
+use self::scrape::{ExportedLabels, Scrape, labels, with};
 use crate::demand::resolve;
 use crate::hub::AppKey;
 use crate::{Context, without_userinfo};
@@ -263,7 +263,11 @@ pub(crate) fn render(context: &Context) -> String {
     process::export(&mut scrape);
 
     let queue = context.scheduler.stats();
-    scrape.set(DEPTH, labels(QUEUE), queue.waiting);
+    scrape.set(
+        DEPTH,
+        with(&labels(QUEUE), [("priority", "")]),
+        queue.waiting,
+    );
     scrape.set(ADDS, labels(QUEUE), queue.added);
     scrape.set(UNFINISHED, labels(QUEUE), queue.unfinished_work);
     scrape.set(LONGEST, labels(QUEUE), queue.longest_running);

@@ -148,8 +148,12 @@ fn yaml(text: &str) -> anyhow::Result<Vec<Value>> {
         let place = error
             .location()
             .map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        let advice = match error.to_string().contains("duplicate") {
+            true => "a key is repeated, so outputs joined in one file may lack `---` between them",
+            false => "look there for a tab or for text that is not part of the manifest",
+        };
         anyhow!(
-            "it is not valid YAML or JSON{} (outputs joined in one file need `---` between them)",
+            "it is not valid YAML or JSON{}: {advice}",
             place.unwrap_or_default()
         )
     })
@@ -230,7 +234,7 @@ mod tests {
         );
         check(
             "kind: List\nitems: []\nkind: List\nitems: []",
-            "it is not valid YAML or JSON at line 3",
+            "it is not valid YAML or JSON at line 3, column 1: a key is repeated",
         );
         check(
             "NAME  TOKEN\nprod  hunter2",

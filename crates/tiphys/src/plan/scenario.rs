@@ -11,6 +11,7 @@ use tiphys_ownership::{AppHash, Destination, ReplicaId};
 
 use super::{NewCluster, WhatIf};
 use crate::install::{Install, Site};
+use crate::output::{count, plain};
 
 /// Replicas are numbered by shard, and that number is their id.
 #[derive(Clone)]
@@ -134,6 +135,14 @@ pub struct Scenario<'a> {
 impl<'a> Scenario<'a> {
     pub fn new(install: &'a Install, what_if: &WhatIf) -> anyhow::Result<Self> {
         let (sites, mut notes) = (install.sites(), install.gaps.clone());
+        let mut unresolved = sites.iter().filter(|site| site.secrets.is_empty());
+        if let (Some(site), Some(_)) = (unresolved.next(), &install.secrets) {
+            notes.push(format!(
+                "No cluster Secret matches {}, such as {}. Each is placed as a cluster of its own.",
+                count(unresolved.count() + 1, "destination"),
+                plain(&site.label),
+            ));
+        }
         let is_recorded = install.runs_tiphys();
         let replicas = match (
             what_if.current_replicas,
@@ -194,8 +203,7 @@ impl<'a> Scenario<'a> {
     fn imagine(&mut self, what_if: &WhatIf) -> anyhow::Result<()> {
         if let Some(replicas) = what_if.replicas.filter(|&it| it != self.today.replicas) {
             self.after.replicas = replicas;
-            self.changes
-                .push(crate::output::count(replicas as usize, "replica"));
+            self.changes.push(count(replicas as usize, "replica"));
         }
         for name in &what_if.remove_cluster {
             let Some(index) = self.sites.iter().position(|site| site.answers_to(name)) else {

@@ -10,4 +10,5 @@ mod confinement;
 mod differential;
 mod metrics;
 mod page;
+mod placement;
 mod syncs;

@@ -80,10 +80,6 @@ fn shapes(controller: &Controller) -> Result<BTreeSet<String>> {
         .collect())
 }
 
-fn promtool(sandbox: &Sandbox) -> Result<Launch> {
-    sandbox.launch(programs::package("prometheus")?.join("bin/promtool"))
-}
-
 #[test]
 fn stocks_series_keep_their_names_labels_and_buckets() -> Result<()> {
     let run = |implementation: &Implementation| {
@@ -176,13 +172,15 @@ fn each_application_is_exported_by_its_owner_only_and_the_shipped_queries_find_t
 }
 
 #[test]
+#[ignore = "needs promtool, which .ci/run installs"]
 fn promtool_accepts_the_alerts_and_the_dashboards_queries() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let cases = concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/tests/sandbox/alerts.test.yaml"
     );
-    promtool(&sandbox)?
+    sandbox
+        .launch("promtool")?
         .args(["test", "rules", cases])
         .run()?
         .success()?;
@@ -192,7 +190,7 @@ fn promtool_accepts_the_alerts_and_the_dashboards_queries() -> Result<()> {
     let rule = |panel: &Value| json!({"record": format!("panel{}", panel["id"]), "expr": panel["targets"][0]["expr"]});
     let rules =
         json!({"groups": [{"name": "dashboard", "rules": panels.map(rule).collect::<Vec<_>>()}]});
-    let check = promtool(&sandbox)?;
+    let check = sandbox.launch("promtool")?;
     let file = check.file("dashboard.yaml", rules.to_string())?;
     check.args(["check", "rules", &file]).run()?.success()?;
 

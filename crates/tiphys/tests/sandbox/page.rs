@@ -115,6 +115,7 @@ fn post(url: &str, body: &Value) -> Result<Value> {
 }
 
 #[test]
+#[ignore = "needs Chromium and chromedriver, which .ci/run installs"]
 fn the_page_draws_the_fleet_live_and_works_by_keyboard() -> Result<()> {
     let argo = Argo::on_shared_hub("page")?;
     let fleet = Fleet::manual(&argo, &[70, 14, 9, 6, 4])?;
