@@ -96,9 +96,20 @@ impl Glob {
             Err(_) => false,
             Ok([]) => text.is_empty(),
             Ok([Term::Text(literal)]) => literal == text,
-            Ok([Term::Star]) if self.separator.is_none() => true,
+            Ok([star]) if self.matches_anything(star) => true,
+            // Two quirks of stock's matcher, which rules in use may rely on: the ends around a lone
+            // star may overlap, so `team-*-prod` matches `team-prod`, and a lone `?` or `[!a]`
+            // matches the empty text.
+            Ok([Term::Text(start), star, Term::Text(end)]) if self.matches_anything(star) => {
+                text.starts_with(start) && text.ends_with(end)
+            }
+            Ok([Term::One | Term::Class { negated: true, .. }]) if text.is_empty() => true,
             Ok(terms) => self.advance(terms, text, vec![0]).last() == Some(&text.len()),
         }
+    }
+
+    fn matches_anything(&self, term: &Term) -> bool {
+        *term == Term::DoubleStar || (*term == Term::Star && self.separator.is_none())
     }
 
     /// Every offset at which `terms` can end if they start at one of `offsets`. Both are sorted.
@@ -152,7 +163,10 @@ fn parse_terms(chars: &mut Peekable<Chars>, depth: usize) -> Result<Vec<Term>, G
     let mut terms = Vec::new();
     while let Some(c) = chars.next_if(|c| depth == 0 || !matches!(c, ',' | '}')) {
         match c {
-            '*' if chars.next_if_eq(&'*').is_some() => terms.push(Term::DoubleStar),
+            '*' if chars.peek() == Some(&'*') => {
+                while chars.next_if_eq(&'*').is_some() {}
+                terms.push(Term::DoubleStar);
+            }
             '*' => terms.push(Term::Star),
             '?' => terms.push(Term::One),
             '[' => terms.push(parse_class(chars).ok_or(GlobError::Class)?),
@@ -244,6 +258,7 @@ mod tests {
     fn each_construct_matches_what_it_should() {
         check(Glob::new(""), &[""], &["a"]);
         check(Glob::new("*.io"), &[".io", "a.b/c.io"], &["a.io."]);
+        check(Glob::new("a-*-b"), &["a-x-b", "a-b"], &["a-"]);
         check(Glob::new("a?c"), &["abc", "aéc"], &["ac"]);
         check(Glob::new("[a-c][!xy]"), &["bz"], &["dz", "bx"]);
         check(Glob::new("[xa-c]"), &["-", "c"], &["b"]);
