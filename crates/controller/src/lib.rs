@@ -17,6 +17,7 @@ mod queue;
 mod redact;
 mod refresh;
 mod scheduler;
+pub mod shadow;
 mod visit;
 mod world;
 

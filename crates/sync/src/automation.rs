@@ -36,7 +36,8 @@ impl Default for SelfHeal {
 }
 
 impl SelfHeal {
-    fn wait_after(self, attempts: i64) -> Duration {
+    /// The wait after this many attempts in a row.
+    pub fn wait_after(self, attempts: i64) -> Duration {
         match self {
             Self::Fixed(wait) => wait,
             Self::Backoff { .. } if attempts <= 0 => Duration::ZERO,

@@ -1,6 +1,7 @@
 //! The `tiphys` command: a table of subcommands, and their exit codes.
 
 mod application;
+mod canary;
 mod controller;
 mod doctor;
 mod drain;
@@ -9,7 +10,10 @@ mod kubectl;
 mod logging;
 mod output;
 mod plan;
+mod preflight;
+mod rights;
 mod server;
+mod shadow;
 mod status;
 mod wait;
 mod why;
@@ -44,6 +48,14 @@ enum Command {
     Plan(plan::Flags),
     /// Wait until a controller has checked Applications anew and found them Synced and Healthy
     Wait(wait::Flags),
+    /// List what Tiphys would refuse or do differently in a stock install
+    Preflight(preflight::Flags),
+    /// Work out every verdict beside the stock controller, write nothing, and report disagreements
+    Shadow(Box<shadow::Flags>),
+    /// Hand one cluster from the stock controller to Tiphys
+    Adopt(canary::adopt::Flags),
+    /// Hand an adopted cluster back to the stock controller
+    Release(canary::release::Flags),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(tiphys completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -70,6 +82,10 @@ async fn run() {
         Command::Doctor(flags) => doctor::run(flags).await,
         Command::Plan(flags) => plan::run(flags).await,
         Command::Wait(flags) => wait::run(flags).await,
+        Command::Preflight(flags) => preflight::run(flags).await,
+        Command::Shadow(flags) => shadow::run(*flags, &env).await,
+        Command::Adopt(flags) => canary::adopt::run(flags).await,
+        Command::Release(flags) => canary::release::run(flags).await,
         Command::Completions { shell } => completions(shell),
     };
     let code = result
@@ -83,7 +99,9 @@ async fn run() {
 }
 
 fn definition(env: &Env) -> clap::Command {
-    Command::command().mut_subcommand("controller", |command| env.adapt(command))
+    Command::command()
+        .mut_subcommand("controller", |command| env.adapt(command))
+        .mut_subcommand("shadow", |command| env.adapt(command))
 }
 
 fn parse(env: &Env, args: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Error> {

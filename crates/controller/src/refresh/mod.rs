@@ -12,7 +12,7 @@ use tiphys_sync::{AutoSync, Circumstances, auto_sync, match_hook_finalizers};
 
 pub(crate) use self::due::{Due, Level, due, namespace_metadata_changed, until_resync};
 use self::publish::Documents;
-pub(crate) use self::status::{set_unknown, unchecked};
+pub(crate) use self::status::{local_manifests, revisions_to_compare, set_unknown, unchecked};
 use crate::compare::{Comparison, Failure, Purpose, Request};
 use crate::visit::{Next, Reason, Visit, VisitError};
 use crate::world::Scope;

@@ -40,7 +40,7 @@ pub(super) fn answer_request(app: &mut Application) {
     app.metadata.annotations.remove(annotation::HYDRATE);
 }
 
-pub(super) fn revisions_to_compare(
+pub(crate) fn revisions_to_compare(
     app: &Application,
     sources: &[Source],
     level: Level,
@@ -64,7 +64,7 @@ pub(super) fn revisions_to_compare(
 }
 
 /// The manifests of the last sync, if it brought its own.
-pub(super) fn local_manifests(app: &Application) -> &[String] {
+pub(crate) fn local_manifests(app: &Application) -> &[String] {
     let state = app.status.operation_state.as_ref();
     state
         .and_then(|state| state.operation.sync.as_ref())

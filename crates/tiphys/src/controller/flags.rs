@@ -109,6 +109,9 @@ pub struct Work {
     /// Read health scripts from this folder, instead of from the argocd binary on PATH
     #[arg(long, value_name = "DIR", env = "TIPHYS_HEALTH_SCRIPTS")]
     pub health_scripts: Option<PathBuf>,
+    /// The version of the Argo CD components beside it, if their pods do not tell
+    #[arg(long, value_name = "VERSION", env = "TIPHYS_ARGOCD_VERSION")]
+    pub argocd_version: Option<crate::preflight::Version>,
     /// Refused: Tiphys has no source hydrator
     #[arg(long, env = "ARGOCD_HYDRATOR_ENABLED")]
     pub hydrator_enabled: bool,

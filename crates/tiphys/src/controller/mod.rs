@@ -12,6 +12,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use tiphys_cluster::Connection;
 use tiphys_controller::{Controller, Edges};
 use tiphys_services::Traces;
 use tracing::{error, info, warn};
@@ -19,7 +20,8 @@ use tracing::{error, info, warn};
 pub use self::env::Env;
 pub use self::flags::Flags;
 use crate::output::Outcome;
-use crate::{logging, server};
+use crate::rights::Role;
+use crate::{logging, preflight, server};
 
 pub async fn run(flags: Flags, env: &Env) -> anyhow::Result<Outcome> {
     let traces = flags.traces().map(Traces::start).transpose()?;
@@ -62,8 +64,13 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
     }
     tokio::spawn(axum::serve(listener, routes).into_future());
 
+    let starting = async {
+        preflight::before_start(&Connection::new(&edges.hub)?, flags, &config, Role::Tiphys)
+            .await?;
+        anyhow::Ok(Controller::start(config, edges).await?)
+    };
     let controller = tokio::select! {
-        controller = Controller::start(config, edges) => Arc::new(controller.context("cannot start")?),
+        controller = starting => Arc::new(controller.context("cannot start")?),
         () = &mut stop => return Ok(Outcome::Good),
     };
     started.get_or_init(|| controller.clone());

@@ -120,7 +120,7 @@ fn is_forbidden(error: &Error) -> bool {
 }
 
 /// Reduces each object as it arrives, since all Applications together may not fit in memory.
-async fn list<T>(
+pub async fn list<T>(
     connection: &Connection,
     collection: Collection,
     reduce: impl Fn(Value) -> Option<T>,

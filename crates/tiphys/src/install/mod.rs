@@ -19,9 +19,12 @@ use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
 
 pub use self::app::{App, Operation};
+pub use self::live::list;
 pub use self::owners::{Standing, is_silent, wall_time};
 pub use self::site::Site;
 pub use self::workload::Workload;
+
+use crate::rights::{Needs, Role};
 
 pub const SHARD_MAP: &str = "argocd-app-controller-shard-cm";
 pub const DEFAULT_STALE_AFTER: Duration = Duration::from_secs(600);
@@ -61,6 +64,16 @@ impl Install {
             .get(SHARD_MAP)?
             .get("shardControllerMapping")?;
         Some(serde_json::from_str(text))
+    }
+
+    /// What decides the rights of a controller that runs with the workload's settings.
+    pub fn needs(&self, workload: &Workload, role: Role) -> Needs {
+        Needs {
+            role,
+            is_dynamic: workload.is_dynamic(),
+            has_shard_map: self.config_maps.contains_key(SHARD_MAP),
+            serves_other_namespaces: !workload.application_namespaces().is_empty(),
+        }
     }
 
     fn add_config_map(&mut self, object: &Value) {
@@ -106,7 +119,7 @@ fn secret(object: &Value) -> Option<SecretObject> {
 }
 
 /// A map of strings, in which a hand-written file may have left a number unquoted.
-fn texts(map: &Value) -> impl Iterator<Item = (String, String)> {
+pub fn texts(map: &Value) -> impl Iterator<Item = (String, String)> {
     let entries = map.as_object().into_iter().flatten();
     entries.filter_map(|(key, value)| Some((key.clone(), text(value)?)))
 }

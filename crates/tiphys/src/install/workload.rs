@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use anyhow::anyhow;
+use clap::{Args, FromArgMatches};
 use serde_json::Value;
 use tiphys_argocd::{NamespacePatterns, go};
 use tiphys_object::Manifest;
 use tiphys_ownership::placement::Method;
+
+use crate::controller::{Env, Flags};
 
 /// Stock's manifests and chart both label the workload so, whatever they name it.
 pub const LABEL: (&str, &str) = ("app.kubernetes.io/name", "argocd-application-controller");
@@ -74,6 +78,29 @@ impl Workload {
             args: args.filter_map(super::text).collect(),
             env: imported.chain(listed).collect(),
         })
+    }
+
+    /// Its arguments, as `tiphys controller` would read them in its pods.
+    pub fn flags(&self, env: &Env) -> anyhow::Result<Flags> {
+        let expand = |arg: &String| {
+            let fill = |arg: String, (name, value): (_, &String)| {
+                arg.replace(&format!("$({name})"), value)
+            };
+            self.env.iter().fold(arg.clone(), fill)
+        };
+        let is_program = |arg: &&String| arg.ends_with(crate::STOCK_NAME) || *arg == "controller";
+        let args = self
+            .args
+            .iter()
+            .skip_while(|arg| !is_program(arg))
+            .map(expand);
+        let command = env.adapt(Flags::augment_args(clap::Command::new(crate::STOCK_NAME)));
+        let parsed = command
+            .try_get_matches_from(args)
+            .and_then(|it| Flags::from_arg_matches(&it));
+        // The rest of clap's message is advice for a terminal.
+        let gist = |error: clap::Error| error.to_string().lines().take(1).collect::<String>();
+        parsed.map_err(|error| anyhow!("{}", gist(error).trim_start_matches("error: ")))
     }
 
     /// The flag's last value, or else the variable's.

@@ -6,6 +6,7 @@ pub mod support;
 
 mod commands;
 mod commands_on_stock;
+mod adoption;
 mod confinement;
 mod differential;
 mod metrics;

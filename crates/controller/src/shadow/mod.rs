@@ -1,0 +1,369 @@
+//! Works out every Application's verdict beside a stock controller, and compares the two.
+//!
+//! It holds a [`World`] and no Permit, so it has no way to write.
+
+mod differences;
+mod suspicion;
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::{FutureExt, StreamExt};
+use serde::Serialize;
+use tiphys_argocd::{Application, Condition, ConditionType, Status, SyncStatus, Time};
+use tiphys_cluster::{Change, Connection};
+use tiphys_object::Digest;
+use tiphys_services::{Freshness, RepoServer};
+use tokio::sync::Mutex;
+use tokio::time::{Interval, MissedTickBehavior};
+
+pub use self::differences::{Aspect, Difference};
+use self::suspicion::Suspicion;
+use crate::compare::{Failure, Memo, Purpose, Request, compare};
+use crate::refresh::{Level, local_manifests, revisions_to_compare};
+use crate::{AppKey, Config, Edges, Listener, StartError, StoredApp, World, resolve};
+
+/// Applications looked at together, which also bounds the calls under way to the repo-server.
+const AT_ONCE: usize = 4;
+/// How often an Application that differs or failed is rendered and assessed anew.
+const RENDER_AGAIN: Duration = Duration::from_secs(60);
+/// How long stock is given to look again if it has no period.
+const PATIENCE_WITHOUT_RESYNC: Duration = Duration::from_secs(60);
+
+/// A source's name is part of the repo-server's cache key and of nothing that it renders.
+const PRIVATE_SOURCE_NAME: &str = "tiphys-shadow";
+
+#[derive(Clone, Copy, Debug)]
+pub struct ShadowOptions {
+    /// The least time between the starts of two renders.
+    pub render_spacing: Duration,
+    /// Use the repo-server's cache entries that stock uses, instead of entries of our own.
+    pub shares_render_cache: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(into = "&str")]
+pub enum Agreement {
+    Disagrees,
+    /// It differs, and that may yet be a race. Or its cluster is still being listed.
+    Undecided,
+    Agrees,
+    /// Stock does not serve it, so there is nothing to compare with.
+    Skipped,
+}
+
+impl Agreement {
+    pub const ALL: [Self; 4] = [
+        Self::Agrees,
+        Self::Disagrees,
+        Self::Undecided,
+        Self::Skipped,
+    ];
+}
+
+impl From<Agreement> for &'static str {
+    fn from(agreement: Agreement) -> Self {
+        match agreement {
+            Agreement::Disagrees => "disagrees",
+            Agreement::Undecided => "undecided",
+            Agreement::Agrees => "agrees",
+            Agreement::Skipped => "skipped",
+        }
+    }
+}
+
+/// The latest look at one Application.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sighting {
+    pub namespace: String,
+    pub name: String,
+    pub verdict: Agreement,
+    pub stock_checked_at: Option<Time>,
+    pub differences: Vec<Difference>,
+}
+
+/// Which Applications a round looks at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Round {
+    All,
+    /// Those that are undecided or new.
+    Undecided,
+}
+
+pub struct Shadow {
+    judge: Judge,
+    cases: BTreeMap<AppKey, Case>,
+}
+
+struct Judge {
+    world: World,
+    options: ShadowOptions,
+    render_turns: Mutex<Interval>,
+}
+
+#[derive(Default)]
+struct Case {
+    memo: Memo,
+    /// What the last render was of, and when it began.
+    rendered: Option<(Digest, Instant)>,
+    /// The memo cannot stand in for the repo-server.
+    needs_render: bool,
+    suspicion: Option<Suspicion>,
+    sighting: Option<Sighting>,
+}
+
+/// Rounds read the caches afresh, so no news is needed.
+struct Indifferent;
+
+impl Listener for Indifferent {
+    fn application_changed(&self, _: Option<&StoredApp>, _: Option<&StoredApp>) {}
+    fn definitions_changed(&self, _: bool) {}
+    fn cluster_changed(&self, _: &str, _: Change) {}
+    fn keeps_bodies_of(&self, _: &str) -> bool {
+        true
+    }
+}
+
+impl Shadow {
+    /// Of `edges` it uses neither Redis nor the fleet.
+    pub async fn start(
+        config: Config,
+        edges: Edges,
+        options: ShadowOptions,
+    ) -> Result<Self, StartError> {
+        // Resource health is worked out in any case, and compared if stock stores it.
+        let config = Config {
+            persist_resource_health: true,
+            ..config
+        };
+        let (hub, repo_server) = (
+            Connection::new(&edges.hub)?,
+            RepoServer::new(edges.repo_server)?,
+        );
+        let world = World::start(
+            config,
+            hub,
+            repo_server,
+            edges.clusters,
+            Arc::default(),
+            Arc::new(Indifferent),
+        )
+        .await?;
+        let mut turns = tokio::time::interval(options.render_spacing.max(Duration::from_millis(1)));
+        turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Ok(Self {
+            judge: Judge {
+                world,
+                options,
+                render_turns: turns.into(),
+            },
+            cases: BTreeMap::new(),
+        })
+    }
+
+    /// Dropping the future loses only the looks under way.
+    pub async fn look(&mut self, round: Round) {
+        let world = &self.judge.world;
+        let apps = BTreeMap::from_iter(
+            world
+                .applications
+                .all()
+                .into_iter()
+                .map(|app| (app.key.clone(), app)),
+        );
+        self.cases.retain(|key, _| apps.contains_key(key));
+        for (key, app) in &apps {
+            let case = self.cases.entry(key.clone()).or_default();
+            case.sighting
+                .get_or_insert_with(|| sighting(app, Agreement::Undecided, Vec::new()));
+        }
+        let definitions = world.definitions();
+        let is_served = |id: &str| {
+            definitions
+                .clusters
+                .by_id(id)
+                .is_some_and(|it| !it.skips_reconcile())
+        };
+        world.caches.retain(is_served);
+
+        let is_undecided = |case: &Case| {
+            case.sighting
+                .iter()
+                .all(|it| it.verdict == Agreement::Undecided)
+        };
+        let due =
+            (self.cases.iter_mut()).filter(|(_, case)| round == Round::All || is_undecided(case));
+        let looks: Vec<_> = due.map(|(key, case)| self.judge.look(key, case)).collect();
+        futures::stream::iter(looks)
+            .buffer_unordered(AT_ONCE)
+            .count()
+            .await;
+    }
+
+    /// In order of namespace and name.
+    pub fn sightings(&self) -> impl Iterator<Item = &Sighting> {
+        self.cases
+            .values()
+            .filter_map(|case| case.sighting.as_ref())
+    }
+}
+
+fn sighting(app: &StoredApp, verdict: Agreement, differences: Vec<Difference>) -> Sighting {
+    Sighting {
+        namespace: app.key.namespace.to_string(),
+        name: app.key.name.to_string(),
+        verdict,
+        stock_checked_at: app.reconciled_at,
+        differences,
+    }
+}
+
+impl Judge {
+    async fn look(&self, key: &AppKey, case: &mut Case) {
+        let Some(stored) = self.world.applications.get(key) else {
+            return;
+        };
+        let definitions = self.world.definitions();
+        if stored.paused
+            || resolve(&definitions.clusters, &stored.destination)
+                .is_some_and(|it| it.skips_reconcile())
+        {
+            let sighting = Some(sighting(&stored, Agreement::Skipped, Vec::new()));
+            *case = Case {
+                sighting,
+                ..Case::default()
+            };
+            return;
+        }
+        let (app, ours) = match stored.parse() {
+            Ok(app) => {
+                let outcome = AssertUnwindSafe(self.status(&app, case))
+                    .catch_unwind()
+                    .await;
+                (
+                    app,
+                    outcome.unwrap_or_else(|_| {
+                        Some(failed("Tiphys panicked on it. Please report this".into()))
+                    }),
+                )
+            }
+            Err(malformed) => (*malformed.readable, Some(failed(malformed.message))),
+        };
+        let Some(ours) = ours else {
+            case.sighting = Some(sighting(&stored, Agreement::Undecided, Vec::new()));
+            return;
+        };
+        let (now, differences) = (Instant::now(), differences::differences(&app.status, &ours));
+        case.suspicion = Suspicion::after(
+            case.suspicion.take(),
+            differences,
+            stored.reconciled_at,
+            self.patience(),
+            now,
+        );
+        case.sighting = Some(match &case.suspicion {
+            None => sighting(&stored, Agreement::Agrees, Vec::new()),
+            Some(it) if it.is_confirmed(now) => {
+                sighting(&stored, Agreement::Disagrees, it.differences.clone())
+            }
+            Some(it) => sighting(&stored, Agreement::Undecided, it.differences.clone()),
+        });
+    }
+
+    /// The longest gap between two of stock's periodic checks.
+    fn patience(&self) -> Duration {
+        let resync = self.world.config.resync;
+        (resync.period).map_or(PATIENCE_WITHOUT_RESYNC, |period| {
+            2 * period + resync.jitter + Duration::from_secs(10)
+        })
+    }
+
+    /// The status that Tiphys would give at the revisions that stock compared, so that a new commit
+    /// is no race. `None` while the cluster is being listed.
+    async fn status(&self, app: &Application, case: &mut Case) -> Option<Status> {
+        let scope = match self.world.scope(app) {
+            Ok(scope) => scope,
+            Err(conditions) => return Some(unknown(conditions)),
+        };
+        // A cluster that cannot be reached is for `compare` to report.
+        let _reachable = scope.live.ready().now_or_never()?;
+        let mut sources = app.spec.effective_sources().into_owned();
+        let is_current = app.status.sync.compared_to == app.spec.compared_to(&sources);
+        let revisions = revisions_to_compare(
+            app,
+            &sources,
+            if is_current {
+                Level::Live
+            } else {
+                Level::Target
+            },
+        );
+        if !self.options.shares_render_cache {
+            sources
+                .iter_mut()
+                .for_each(|source| PRIVATE_SOURCE_NAME.clone_into(&mut source.name));
+        }
+
+        let inputs = Digest::of_json(&(
+            &app.spec,
+            &revisions,
+            Arc::as_ptr(&scope.definitions.compiled).addr(),
+        ));
+        let is_in_doubt =
+            |since: Instant| case.suspicion.is_some() && since.elapsed() > RENDER_AGAIN;
+        let renders = case.needs_render
+            || case
+                .rendered
+                .is_none_or(|(of, since)| of != inputs || is_in_doubt(since));
+        if renders {
+            self.render_turns.lock().await.tick().await;
+            case.rendered = Some((inputs, Instant::now()));
+        }
+        let request = Request {
+            sources: &sources,
+            revisions: &revisions,
+            local_manifests: local_manifests(app),
+            freshness: Freshness::Cached,
+            purpose: if renders {
+                Purpose::Resync
+            } else {
+                Purpose::LiveChange
+            },
+        };
+        let comparison = compare(&self.world, &scope, app, request, &mut case.memo).await;
+        // The memo is good only for the revisions that it resolved to.
+        case.needs_render = comparison.revisions != revisions && request.local_manifests.is_empty();
+        if comparison
+            .failures
+            .iter()
+            .any(|it| matches!(it, Failure::Connecting { .. }))
+        {
+            return None;
+        }
+        let mut status = unknown(comparison.conditions);
+        status.sync.status = Some(comparison.sync);
+        status.health.status = Some(comparison.health);
+        status.resources = comparison
+            .pairs
+            .into_iter()
+            .map(|pair| pair.status)
+            .collect();
+        Some(status)
+    }
+}
+
+fn failed(message: String) -> Status {
+    unknown(vec![Condition::new(ConditionType::UnknownError, message)])
+}
+
+fn unknown(conditions: Vec<Condition>) -> Status {
+    let mut status = Status {
+        conditions,
+        ..Status::default()
+    };
+    status.sync.status = Some(SyncStatus::Unknown);
+    status
+}

@@ -1,0 +1,272 @@
+//! Goes through what a stock install uses, for what Tiphys lacks or does differently.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use tiphys_argocd::names::annotation;
+use tiphys_argocd::{
+    AppProject, Application, Clusters, Problem, Projects, Repositories, SETTINGS_CONFIG_MAP,
+    SecretObject, Settings,
+};
+use tiphys_diff::{Differ, Rules};
+use tiphys_object::Manifest;
+
+use super::version::{CURRENT, V3, Version};
+use super::{Finding, Level};
+use crate::controller::Env;
+use crate::install::Workload;
+
+/// Only compiling is asked of it here.
+const JQ_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The findings about the controller's own flags and variables.
+pub fn workload(workload: &Workload, namespace: &str) -> Vec<Finding> {
+    let finding = |level, message| Finding::new(level, workload, message);
+    let env = Env::new(workload.env.clone());
+    let mut findings = Vec::new();
+    if let Err(error) = workload
+        .flags(&env)
+        .and_then(|flags| flags.config(&env, namespace))
+    {
+        findings.push(finding(
+            Level::Blocker,
+            format!("Tiphys would not start: {error:#}"),
+        ));
+    }
+    for name in BTreeSet::from_iter(env.take_rejected()) {
+        findings.push(finding(
+            Level::Difference,
+            format!("the value of {name} is unusable, so the default applies"),
+        ));
+    }
+    if workload.method().is_none() && workload.replicas > 1 {
+        let message = "no sharding method is set, which means legacy to stock and balanced to Tiphys: clusters will move between replicas";
+        findings.push(finding(Level::Difference, message.to_owned()));
+    }
+    findings
+}
+
+/// The findings about `argocd-cm`, and the settings if they can be read.
+pub fn settings(
+    data: &BTreeMap<String, String>,
+    versions: &BTreeSet<Version>,
+) -> (Vec<Finding>, Settings) {
+    let object = format!("ConfigMap {SETTINGS_CONFIG_MAP}");
+    let mut findings = Vec::new();
+    let settings = Settings::parse(data).unwrap_or_else(|error| {
+        findings.push(Finding::new(
+            Level::Blocker,
+            &object,
+            format!("`{}`: {}", error.key, error.message),
+        ));
+        Settings::default()
+    });
+    if let Err(error) = Differ::new(Arc::new(Rules::new(&settings, JQ_TIMEOUT)), &[]) {
+        findings.push(Finding::new(
+            Level::Blocker,
+            &object,
+            format!("every comparison would fail: {error}"),
+        ));
+    }
+    for (kinds, _) in settings
+        .overrides
+        .iter()
+        .filter(|(_, it)| !it.health_lua.is_empty())
+    {
+        let message = format!(
+            "the health script for {kinds} would run on Lua 5.2 instead of gopher-lua: `tiphys shadow` shows whether it agrees"
+        );
+        findings.push(Finding::new(Level::Difference, &object, message));
+    }
+    for version in versions {
+        let object = format!("Argo CD {version}");
+        let hazards = version.hazards(data).into_iter();
+        findings.extend(hazards.map(|hazard| Finding::new(Level::Blocker, &object, hazard)));
+        if *version < CURRENT {
+            let message = format!(
+                "Tiphys has the verdicts and defaults of {CURRENT}, so the swap is also an upgrade of the controller: read Argo CD's upgrade notes"
+            );
+            findings.push(Finding::new(Level::Difference, &object, message));
+        }
+    }
+    (findings, settings)
+}
+
+pub fn definitions(
+    secrets: &[SecretObject],
+    projects: &[AppProject],
+    settings: &Settings,
+) -> Vec<Finding> {
+    let clusters = Clusters::new(secrets, settings.local_cluster_enabled);
+    let repositories = Repositories::new(secrets);
+    let finding = |level, note: &str, it: Problem| {
+        Finding::new(
+            level,
+            format_args!("{} {}", it.kind, it.name),
+            it.message + note,
+        )
+    };
+    let of_secrets = clusters
+        .problems()
+        .iter()
+        .cloned()
+        .chain(repositories.problems());
+    let of_projects = Projects::new(projects, settings, &clusters, &repositories);
+    let strictness = ". Where stock skips such a rule, Tiphys may refuse: correct it";
+    (of_secrets.map(|problem| finding(Level::Difference, "", problem)))
+        .chain(
+            of_projects
+                .problems()
+                .map(|problem| finding(Level::Blocker, strictness, problem)),
+        )
+        .collect()
+}
+
+/// Judges Applications one at a time, since all together may not fit in memory.
+pub struct Applications {
+    /// Without the system's ignore rules, whose faults are not an Application's.
+    rules: Arc<Rules>,
+    oldest: Version,
+}
+
+impl Applications {
+    pub fn new(versions: &BTreeSet<Version>) -> Self {
+        Self {
+            rules: Arc::new(Rules::new(&Settings::default(), JQ_TIMEOUT)),
+            oldest: versions.first().copied().unwrap_or(CURRENT),
+        }
+    }
+
+    pub fn judge(&self, stored: &Value) -> Option<Finding> {
+        let object = format!("Application {}/{}", stored.namespace(), stored.name());
+        let blocker = |message: String| Some(Finding::new(Level::Blocker, &object, message));
+        let Ok(app) = Application::deserialize(stored) else {
+            return blocker(
+                "a field has the wrong type, so it would be Unknown: check it against the CRD"
+                    .into(),
+            );
+        };
+        if let Err(error) = Differ::new(self.rules.clone(), &app.spec.ignore_differences) {
+            return blocker(format!("its comparison would fail: {error}"));
+        }
+        let has_paths = app
+            .metadata
+            .annotation(annotation::MANIFEST_GENERATE_PATHS)
+            .is_some();
+        if has_paths && self.oldest < V3 {
+            let version = self.oldest;
+            return blocker(format!(
+                "the repo-server of Argo CD {version} may not say whether a commit touched its manifest-generate-paths, \
+                 so new commits could go unsynced: upgrade, or remove the annotation"
+            ));
+        }
+        let message =
+            "Tiphys would sync its hydrated branch, but has no hydrator to write to that branch";
+        (app.spec.source_hydrator).map(|_| Finding::new(Level::Difference, &object, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[track_caller]
+    fn check(findings: impl IntoIterator<Item = Finding>, expected: &[(Level, &str)]) {
+        let findings = Vec::from_iter(findings);
+        let fits = |(it, (level, part)): (&Finding, &(Level, &str))| {
+            it.level == *level && it.message.contains(part)
+        };
+        assert!(
+            findings.len() == expected.len() && findings.iter().zip(expected).all(fits),
+            "{findings:#?}"
+        );
+    }
+
+    #[test]
+    fn the_workload_is_read_with_the_controllers_own_parser() {
+        let survey = |args: &[&str], env: &[(&str, &str)]| {
+            let program = ["/usr/local/bin/argocd-application-controller"].iter();
+            let stock = Workload {
+                args: program.chain(args).map(|it| it.to_string()).collect(),
+                env: env.iter().map(|&(k, v)| (k.into(), v.into())).collect(),
+                ..Workload::default()
+            };
+            workload(&stock, "argocd")
+        };
+        check(
+            survey(
+                &["--status-processors", "$(N)", "--wq-bucket-size=5"],
+                &[("N", "50")],
+            ),
+            &[],
+        );
+        check(
+            survey(&["--no-such-flag"], &[]),
+            &[(Level::Blocker, "--no-such-flag")],
+        );
+        check(
+            survey(&[], &[("ARGOCD_HYDRATOR_ENABLED", "true")]),
+            &[(Level::Blocker, "no source hydrator")],
+        );
+        check(
+            survey(&[], &[("ARGOCD_RECONCILIATION_TIMEOUT", "180")]),
+            &[(Level::Difference, "ARGOCD_RECONCILIATION_TIMEOUT")],
+        );
+    }
+
+    #[test]
+    fn settings_that_would_stop_every_comparison_block() {
+        let survey = |key: &str, value: &str| {
+            settings(&[(key.into(), value.into())].into(), &[CURRENT].into()).0
+        };
+        check(survey("resource.exclusions", "- kinds: [Pod]"), &[]);
+        check(
+            survey("resource.exclusions", "kinds: [Pod]"),
+            &[(Level::Blocker, "expected a list")],
+        );
+        check(
+            survey(
+                "resource.customizations.ignoreDifferences.all",
+                "jqPathExpressions: ['.[']",
+            ),
+            &[(Level::Blocker, "every comparison")],
+        );
+        check(
+            survey("resource.customizations.health.Pod", "return {}"),
+            &[(Level::Difference, "script for Pod")],
+        );
+    }
+
+    #[test]
+    fn applications_are_checked_for_what_tiphys_cannot_do() {
+        let survey = |version: &str, app: Value| {
+            Applications::new(&[version.parse().unwrap()].into()).judge(&app)
+        };
+        let with_paths =
+            json!({"metadata": {"annotations": {annotation::MANIFEST_GENERATE_PATHS: "."}}});
+        check(survey("3.4", with_paths.clone()), &[]);
+        check(
+            survey("2.12", with_paths),
+            &[(Level::Blocker, "manifest-generate-paths")],
+        );
+        check(
+            survey("3.4", json!({"spec": {"sources": 1}})),
+            &[(Level::Blocker, "wrong type")],
+        );
+        let bad_jq =
+            json!({"spec": {"ignoreDifferences": [{"jqPathExpressions": ["nonesuch(1)"]}]}});
+        check(
+            survey("3.4", bad_jq),
+            &[(Level::Blocker, "comparison would fail")],
+        );
+        check(
+            survey("3.4", json!({"spec": {"sourceHydrator": {}}})),
+            &[(Level::Difference, "hydrator")],
+        );
+    }
+}
