@@ -1,6 +1,7 @@
 //! The way from a stock install to Tiphys and back, with the real stock controller running.
 
 mod canary;
+mod packaging;
 mod preflight;
 mod shadow;
 mod swap;

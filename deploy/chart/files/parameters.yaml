@@ -1,0 +1,39 @@
+# The variable that each key of Argo CD's ConfigMaps sets.
+argocd-cm:
+  timeout.hard.reconciliation: ARGOCD_HARD_RECONCILIATION_TIMEOUT
+  timeout.reconciliation: ARGOCD_RECONCILIATION_TIMEOUT
+  timeout.reconciliation.jitter: ARGOCD_RECONCILIATION_JITTER
+argocd-cmd-params-cm:
+  application.namespaces: ARGOCD_APPLICATION_NAMESPACES
+  controller.app.state.cache.expiration: ARGOCD_APP_STATE_CACHE_EXPIRATION
+  controller.default.cache.expiration: ARGOCD_DEFAULT_CACHE_EXPIRATION
+  controller.diff.server.side: ARGOCD_APPLICATION_CONTROLLER_SERVER_SIDE_DIFF
+  controller.ignore.normalizer.jq.timeout: ARGOCD_IGNORE_NORMALIZER_JQ_TIMEOUT
+  controller.k8s.client.burst: ARGOCD_K8S_CLIENT_BURST
+  controller.k8s.client.qps: ARGOCD_K8S_CLIENT_QPS
+  controller.kubectl.parallelism.limit: ARGOCD_APPLICATION_CONTROLLER_KUBECTL_PARALLELISM_LIMIT
+  controller.log.format: ARGOCD_APPLICATION_CONTROLLER_LOGFORMAT
+  controller.log.level: ARGOCD_APPLICATION_CONTROLLER_LOGLEVEL
+  controller.metrics.cache.expiration: ARGOCD_APPLICATION_CONTROLLER_METRICS_CACHE_EXPIRATION
+  controller.operation.processors: ARGOCD_APPLICATION_CONTROLLER_OPERATION_PROCESSORS
+  controller.repo.error.grace.period.seconds: ARGOCD_REPO_ERROR_GRACE_PERIOD_SECONDS
+  controller.repo.server.plaintext: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_PLAINTEXT
+  controller.repo.server.strict.tls: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_STRICT_TLS
+  controller.repo.server.timeout.seconds: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_TIMEOUT_SECONDS
+  controller.resource.health.persist: ARGOCD_APPLICATION_CONTROLLER_PERSIST_RESOURCE_HEALTH
+  controller.self.heal.backoff.cap.seconds: ARGOCD_APPLICATION_CONTROLLER_SELF_HEAL_BACKOFF_CAP_SECONDS
+  controller.self.heal.backoff.factor: ARGOCD_APPLICATION_CONTROLLER_SELF_HEAL_BACKOFF_FACTOR
+  controller.self.heal.backoff.timeout.seconds: ARGOCD_APPLICATION_CONTROLLER_SELF_HEAL_BACKOFF_TIMEOUT_SECONDS
+  controller.self.heal.timeout.seconds: ARGOCD_APPLICATION_CONTROLLER_SELF_HEAL_TIMEOUT_SECONDS
+  controller.status.processors: ARGOCD_APPLICATION_CONTROLLER_STATUS_PROCESSORS
+  controller.sync.timeout.seconds: ARGOCD_APPLICATION_CONTROLLER_SYNC_TIMEOUT
+  controller.sync.wave.delay.seconds: ARGOCD_SYNC_WAVE_DELAY
+  hydrator.enabled: ARGOCD_HYDRATOR_ENABLED
+  otlp.address: ARGOCD_APPLICATION_CONTROLLER_OTLP_ADDRESS
+  otlp.attrs: ARGOCD_APPLICATION_CONTROLLER_OTLP_ATTRS
+  otlp.headers: ARGOCD_APPLICATION_CONTROLLER_OTLP_HEADERS
+  otlp.insecure: ARGOCD_APPLICATION_CONTROLLER_OTLP_INSECURE
+  redis.compression: REDIS_COMPRESSION
+  redis.db: REDISDB
+  redis.server: REDIS_SERVER
+  repo.server: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER

@@ -1,0 +1,88 @@
+{{- $shadow := eq .Values.mode "shadow" }}
+{{- $name := include "tiphys.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "tiphys.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "tiphys.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, pods, secrets]
+    verbs: [list, watch]
+  - apiGroups: [argoproj.io]
+    resources: [applications, appprojects]
+    verbs: [get, list, watch{{ if not $shadow }}, patch{{ end }}]
+  {{- if not $shadow }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  {{- if .Values.rbac.labelClusterSecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [patch]
+  {{- end }}
+  {{- if eq .Values.workload "Deployment" }}
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [argocd-app-controller-shard-cm]
+    verbs: [get, update]
+  # A rule that names one object cannot allow its creation.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  {{- end }}
+  {{- end }}
+  {{- with .Values.rbac.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "tiphys.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+{{- if .Values.rbac.clusterWide }}
+{{- $unique := printf "%s-%s" $name .Release.Namespace }}
+{{- $verbs := ternary "[get, list, watch]" "['*']" $shadow }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $unique }}
+  labels:
+    {{- include "tiphys.labels" . | nindent 4 }}
+rules:
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: {{ $verbs }}
+  {{- if not $shadow }}
+  - nonResourceURLs: ["*"]
+    verbs: ["*"]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $unique }}
+  labels:
+    {{- include "tiphys.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $unique }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
