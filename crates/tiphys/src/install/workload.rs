@@ -88,13 +88,12 @@ impl Workload {
             };
             self.env.iter().fold(arg.clone(), fill)
         };
-        let is_program = |arg: &&String| arg.ends_with(crate::STOCK_NAME) || *arg == "controller";
-        let args = self
-            .args
-            .iter()
-            .skip_while(|arg| !is_program(arg))
-            .map(expand);
-        let command = env.adapt(Flags::augment_args(clap::Command::new(crate::STOCK_NAME)));
+        let is_program = |arg: &String| arg.ends_with(crate::STOCK_NAME) || arg == "controller";
+        let first = self.args.iter().position(is_program).map_or(0, |at| at + 1);
+        let args = self.args.iter().skip(first).map(expand);
+        let command = env.adapt(Flags::augment_args(
+            clap::Command::new(crate::STOCK_NAME).no_binary_name(true),
+        ));
         let parsed = command
             .try_get_matches_from(args)
             .and_then(|it| Flags::from_arg_matches(&it));

@@ -60,7 +60,7 @@ pub struct Flags {
 
 pub async fn run(flags: Flags, env: &Env) -> anyhow::Result<Outcome> {
     let observability = &flags.controller.observability;
-    logging::start(observability.logformat, observability.loglevel);
+    logging::start(observability.logformat, observability.loglevel, None);
     let stop = server::stop_signal()?;
     if flags.once {
         return once(&flags, start(&flags, env).await?, stop).await;
@@ -171,7 +171,7 @@ fn routes(latest: watch::Receiver<Report>) -> Router {
     type Latest = State<watch::Receiver<Report>>;
     let metrics = async |State(latest): Latest| {
         (
-            [(CONTENT_TYPE, server::OPEN_METRICS)],
+            [(CONTENT_TYPE, server::PROMETHEUS_TEXT)],
             latest.borrow().metrics(),
         )
     };

@@ -4,9 +4,9 @@
 
 pub mod support;
 
+mod adoption;
 mod commands;
 mod commands_on_stock;
-mod adoption;
 mod confinement;
 mod differential;
 mod metrics;
