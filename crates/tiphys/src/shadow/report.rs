@@ -94,7 +94,7 @@ impl Report {
             differences,
         );
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry)
+        prometheus_client::encoding::prometheus_text::encode(&mut text, &registry)
             .expect("a String takes any text");
         text
     }
