@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use crate::{Content, Member, Name, Record, RecordKey, ReplicaId, Revision, Stored};
+use crate::{Content, Member, Name, Record, RecordKey, ReplicaId, Revision, Snapshot, Stored};
 
 /// It may be stale, so it only suggests what to try. A compare-and-swap decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,6 +11,23 @@ pub(crate) struct View {
     leases: BTreeMap<Name, Stored>,
     /// Up to here the view is complete, so a Lease this old that it lacks has been deleted.
     pub complete_to: Revision,
+}
+
+/// The revisions that a replica had seen when it sent a list.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Known {
+    newest: Revision,
+    leases: BTreeMap<Name, Revision>,
+}
+
+impl Known {
+    /// A consistent read is never older than what was seen before it, unless the hub was restored.
+    /// A restore may raise the hub's own revision, but not that of each Lease.
+    pub fn is_ahead_of(&self, snapshot: &Snapshot) -> bool {
+        let went_back =
+            |stored: &Stored| self.leases.get(&stored.name) > Some(&stored.version.revision);
+        snapshot.revision < self.newest || snapshot.leases.iter().any(went_back)
+    }
 }
 
 impl View {
@@ -47,6 +64,18 @@ impl View {
             Name::Record(key) => Some((key, stored.record()?)),
             Name::Replica(_) => None,
         })
+    }
+
+    pub fn known(&self) -> Known {
+        let leases: BTreeMap<_, _> = self
+            .leases()
+            .map(|it| (it.name, it.version.revision))
+            .collect();
+        let newest = leases
+            .values()
+            .copied()
+            .fold(self.complete_to, Revision::max);
+        Known { newest, leases }
     }
 
     pub fn names_as_owner(&self, id: ReplicaId) -> bool {

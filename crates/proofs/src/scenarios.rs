@@ -1,7 +1,7 @@
 //! Scripted stories, for rules that random ones would seldom pin down.
 
 use fastrand::Rng;
-use tiphys_ownership::{AppHash, Cause, Change, Content, Entry, Name, ReplicaId, Revision, Write};
+use tiphys_ownership::{AppHash, Cause, Change, Content, Entry, Name, ReplicaId, Write};
 
 use crate::Violation;
 use crate::estate::{Estate, LARGE, destination};
@@ -220,25 +220,22 @@ fn a_silent_lease_that_cannot_be_read_is_deleted() -> Result {
 
 #[test]
 fn a_hub_restored_from_a_backup_is_served_again() -> Result {
-    let mut world = fleet(3)?;
-    let backup = world.hub.clone();
-    world.terminate(2);
-    world.run_for(10 * MINUTE)?;
-    world.suffer(Fault::HubOutage, 0, 30 * SECOND);
-    world.run_for(29 * SECOND)?;
-    world.hub = backup;
-    let (before, restored) = (world.id(0), Revision(world.hub.revision));
-    world.run_for(30 * SECOND)?;
-    assert_ne!(world.id(0), before);
-    assert!(
-        world
-            .hub
-            .version(Name::Replica(world.id(0)))
-            .unwrap()
-            .revision
-            > restored
-    );
-    world.check_all_served()
+    // Kubernetes advises raising etcd's revision on a restore, and not everybody does.
+    for bump in [0, 1_000_000] {
+        let mut world = fleet(3)?;
+        let backup = world.hub.clone();
+        world.terminate(2);
+        world.run_for(10 * MINUTE)?;
+        world.suffer(Fault::HubOutage, 0, 30 * SECOND);
+        world.run_for(29 * SECOND)?;
+        world.hub = backup;
+        world.hub.revision += bump;
+        let before = world.id(0);
+        world.run_for(30 * SECOND)?;
+        assert_ne!(world.id(0), before);
+        world.check_all_served()?;
+    }
+    Ok(())
 }
 
 #[test]

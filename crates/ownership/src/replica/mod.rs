@@ -28,9 +28,7 @@ pub use self::requests::Output;
 use crate::placement::{Load, Method, ShardChoice};
 use crate::time::{Millis, Timing};
 use crate::view::View;
-use crate::{
-    Destination, Gate, Holdings, RecordKey, ReplicaId, Revision, Slice, Stored, Time, Workload,
-};
+use crate::{Destination, Gate, Holdings, RecordKey, ReplicaId, Slice, Stored, Time, Workload};
 
 /// What a replica is started with.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -67,8 +65,6 @@ pub struct Replica {
 
     view: View,
     has_listed: bool,
-    /// The highest revision the hub has shown.
-    newest: Revision,
     /// The uptime at which the watch last delivered anything.
     watch_heard: Millis,
     roster: Roster,
@@ -108,7 +104,6 @@ impl Replica {
             progress: Progress::default(),
             view: View::default(),
             has_listed: false,
-            newest: Revision::default(),
             watch_heard: 0,
             roster: Roster::default(),
             lease: OwnLease::new(id, timing),

@@ -39,7 +39,7 @@ impl Replica {
         };
         self.due.peers = Due::NOW;
         let Some(snapshot) = snapshot else { return };
-        if snapshot.revision < known {
+        if known.is_ahead_of(&snapshot) {
             return self.start_over(now, &snapshot);
         }
         self.merge(now, &snapshot);
@@ -106,7 +106,6 @@ impl Replica {
         for (id, _) in std::mem::take(&mut self.view).replicas() {
             self.peers.lost(id, false);
         }
-        self.newest = Revision::default();
         self.merge(now, snapshot);
         self.roster_changed();
         self.outbox.queue.push_back(super::Output::Rewatch);
@@ -163,7 +162,6 @@ impl Replica {
     }
 
     fn insert(&mut self, now: Time, stored: Stored, as_of: Revision) {
-        self.newest = self.newest.max(as_of);
         let name = stored.name;
         let Some(old) = self.view.insert(stored, as_of) else {
             return;
@@ -216,7 +214,6 @@ impl Replica {
     }
 
     fn remove(&mut self, now: Time, name: Name, revision: Revision) {
-        self.newest = self.newest.max(revision);
         let Some(old) = self.view.remove(name, revision) else {
             return;
         };

@@ -74,7 +74,7 @@ impl Replica {
         }
         if self.outbox.list_due() <= now {
             self.peers.list_sent();
-            self.outbox.send_list(self.newest);
+            self.outbox.send_list(self.view.known());
         }
     }
 

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use crate::time::{Alarm, Millis, RETRY};
-use crate::{Change, Name, Notice, Outcome, Revision, Time, Version, Write};
+use crate::view::Known;
+use crate::{Change, Name, Notice, Outcome, Time, Version, Write};
 
 /// Between lists. A list is the costliest request a replica makes.
 const LIST_INTERVAL: Millis = 250;
@@ -25,8 +26,7 @@ pub enum Output {
 pub(super) struct Outbox {
     pub queue: VecDeque<Output>,
     pub list_wanted: bool,
-    /// The newest revision known when the list in flight was sent.
-    pub list_in_flight: Option<Revision>,
+    pub list_in_flight: Option<Known>,
     list_after: Time,
 }
 
@@ -42,13 +42,13 @@ impl Outbox {
         }
     }
 
-    pub fn send_list(&mut self, known: Revision) {
+    pub fn send_list(&mut self, known: Known) {
         self.list_wanted = false;
         self.list_in_flight = Some(known);
         self.queue.push_back(Output::List);
     }
 
-    pub fn finish_list(&mut self, now: Time) -> Option<Revision> {
+    pub fn finish_list(&mut self, now: Time) -> Option<Known> {
         self.list_after = now + LIST_INTERVAL;
         self.list_in_flight.take()
     }

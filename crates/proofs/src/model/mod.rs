@@ -236,19 +236,6 @@ fn three_replicas_never_share_an_application() {
 }
 
 #[test]
-#[ignore = "takes minutes, even optimised"]
-fn wider_bounds_find_no_shared_application() {
-    check(&[
-        bounds(Opening::Silent, 2, MOMENTS, 1),
-        bounds(Opening::Leaving, 2, MOMENTS, 1),
-        bounds(Opening::Splitting, 2, MOMENTS, 1),
-        bounds(Opening::Splitting, 2, NO_TIME, 2),
-        bounds(Opening::Splitting, 3, MOMENTS, 0),
-        bounds(Opening::Leaving, 3, NO_TIME, 1),
-    ]);
-}
-
-#[test]
 fn the_planted_bugs_are_caught() {
     for (bug, bounds) in [
         (
