@@ -98,15 +98,28 @@ a-split-tree:
 
 manifest-generate-paths:
   steps:
-    - git: {"app:ConfigMap/a": {data: {v: "1"}}}
-      app: {argo: {manifest-generate-paths: ".;/shared"}, spec: {source: {path: app}, syncPolicy: {automated: {}}}}
-      until: {app.status.sync.status: Synced, app.operation: null}
+    - apply:
+        Secret/$ARGOCD/$NAME: {labels: {argocd.argoproj.io/secret-type: repository}, stringData: {type: git, url: $REPO}}
+      git: {"app:ConfigMap/a": {data: {v: "1"}}}
+      app: &by-paths {argo: {manifest-generate-paths: ".;/shared"}, spec: {source: {path: app}, syncPolicy: {automated: {}}}}
+      until: &synced {app.status.sync.status: Synced, app.operation: null}
     - patch: {ConfigMap/a: {data: {v: edited}}}
       until: {app.status.sync.status: OutOfSync}
     - files: {unrelated.txt: text}
+      until: {app.status.sync.revision: $REV2, "objects[ConfigMap/a].data.v": edited}
       quiet: 2
     - git: {"app:ConfigMap/a": {data: {v: "2"}}}
-      until: {app.status.sync.revision: $REV3, app.operation: null}
+      until: *synced
+
+# The repo-server reports no change for a repository that no Secret declares to be Git.
+manifest-generate-paths-without-a-secret:
+  steps:
+    - git: {"app:ConfigMap/a": {data: {v: "1"}}}
+      app: *by-paths
+      until: *synced
+    - git: {"app:ConfigMap/a": {data: {v: "2"}}}
+      until: {app.status.sync.status: OutOfSync, app.operation: null}
+      quiet: 2
 
 a-broken-commit-is-reported-when-asked:
   steps:
