@@ -9,6 +9,7 @@ mod commands;
 mod commands_on_stock;
 mod confinement;
 mod differential;
+mod failures;
 mod metrics;
 mod page;
 mod placement;
