@@ -149,6 +149,10 @@ impl Memo {
         &self.verdicts
     }
 
+    pub fn has_render(&self) -> bool {
+        self.rendered.is_some()
+    }
+
     fn verdict(&self, key: &ObjectKey, sides: Digest) -> Option<&Arc<Verdict>> {
         let index = self
             .verdicts

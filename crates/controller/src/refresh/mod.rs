@@ -119,7 +119,16 @@ async fn refresh_fully(
     visit.memory.refresh.is_settled = comparison.failures.is_empty();
     let mut next = retry_of(&comparison);
     if let Some(left) = grace_left(visit, &comparison, due.level) {
-        let again = next.again.map_or(left, |retry| retry.min(left));
+        let mut again = next.again.map_or(left, |retry| retry.min(left));
+        // Only the repo-server is away. The last render can still show drift, and its end.
+        if next.again.is_some() && due.level == Level::Target && visit.memory.memo.has_render() {
+            let live = Due {
+                level: Level::Live,
+                hard: false,
+            };
+            let looked = Box::pin(refresh_fully(visit, scope, live, now)).await?;
+            again = looked.again.map_or(again, |sooner| sooner.min(again));
+        }
         return Ok(Next {
             again: Some(again),
             refresh: Some(due.level),
