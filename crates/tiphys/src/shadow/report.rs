@@ -140,7 +140,7 @@ impl fmt::Display for Report {
             }
             match app.differences.len() {
                 0 => row(vec![Cell::new("-"), Cell::new("not compared yet")]),
-                ..=DIFFERENCES_SHOWN => {}
+                1..=DIFFERENCES_SHOWN => {}
                 all => row(vec![
                     Cell::new("-"),
                     Cell::new(format_args!("{} more", all - DIFFERENCES_SHOWN)),
