@@ -83,7 +83,7 @@ pub struct Chaos {
     /// Kept up as we go, because the record of a removed cluster is removed too.
     records: BTreeMap<String, String>,
     rounds: Vec<Round>,
-    exits: Vec<String>,
+    failures: Vec<String>,
 }
 
 impl Chaos {
@@ -106,7 +106,7 @@ impl Chaos {
             start,
             records,
             rounds: Vec::new(),
-            exits: Vec::new(),
+            failures: Vec::new(),
         })
     }
 
@@ -124,7 +124,20 @@ impl Chaos {
     /// Injects `fault` while Applications are being refreshed and synced, and returns once each has
     /// answered again. It does not wait for the fleet to settle: the next fault meets the moves
     /// that this one caused.
-    pub fn inject(&mut self, fault: Fault) -> Result<&Round> {
+    ///
+    /// `None` if the fleet does not recover. The report then says why.
+    pub fn inject(&mut self, fault: Fault) -> Option<&Round> {
+        match self.play_round(fault) {
+            Ok(round) => Some(self.rounds.push_mut(round)),
+            Err(error) => {
+                self.failures
+                    .push(format!("{fault:?} did not end well: {error:#}"));
+                None
+            }
+        }
+    }
+
+    fn play_round(&mut self, fault: Fault) -> Result<Round> {
         let round_start = Timestamp::now();
         let asking = self
             .fleet
@@ -145,7 +158,7 @@ impl Chaos {
         for index in 0..self.replicas.len() {
             if let Some(status) = self.replicas[index].exit_status() {
                 let pod = self.replicas.replace(index)?;
-                self.exits.push(format!(
+                self.failures.push(format!(
                     "{} ended by itself ({status}):\n{}",
                     pod.user(),
                     pod.log_tail()
@@ -156,11 +169,11 @@ impl Chaos {
         let longest = waits
             .into_iter()
             .max_by_key(|wait| wait.length_after(clock_start));
-        Ok(self.rounds.push_mut(Round {
+        Ok(Round {
             fault,
             clock_start,
             longest,
-        }))
+        })
     }
 
     fn apply(&mut self, fault: Fault) -> Result<()> {
@@ -219,7 +232,10 @@ impl Chaos {
     /// `bound` is the longest that a request for a refresh may wait.
     pub fn finish(self, bound: Duration) -> Result<Report> {
         let revision = self.fleet.commit("last")?;
-        self.fleet.census()?;
+        self.fleet
+            .applications()
+            .iter()
+            .try_for_each(|name| self.fleet.argo().request_refresh(name))?;
         let deployed = self
             .fleet
             .argo()
@@ -234,7 +250,7 @@ impl Chaos {
             changes_of_writer: history.changes_of_writer().len(),
             overlaps: history.overlaps(&self.records),
             other_violations: self
-                .exits
+                .failures
                 .into_iter()
                 .chain(deployed.err().map(|error| format!("{error:#}")))
                 .collect(),

@@ -35,6 +35,7 @@ pub struct Fleet {
 struct FleetCluster {
     destination: Destination,
     applications: Vec<String>,
+    removed: Vec<String>,
 }
 
 impl Fleet {
@@ -106,6 +107,7 @@ impl Fleet {
             FleetCluster {
                 destination,
                 applications: Vec::new(),
+                removed: Vec::new(),
             },
         );
         self.add_applications(&name, size)?;
@@ -117,6 +119,7 @@ impl Fleet {
         let FleetCluster {
             destination,
             applications,
+            ..
         } = self.clusters.get_mut(cluster).context("no such cluster")?;
         for index in applications.len()..applications.len() + count {
             let name = format!("{cluster}-{index}");
@@ -135,16 +138,24 @@ impl Fleet {
         Ok(())
     }
 
+    /// Deletes the last `count`, or all if there are fewer.
+    pub fn remove_applications(&mut self, cluster: &str, count: usize) -> Result<()> {
+        let FleetCluster {
+            applications,
+            removed,
+            ..
+        } = self.clusters.get_mut(cluster).context("no such cluster")?;
+        for name in applications.split_off(applications.len().saturating_sub(count)) {
+            self.argo.applications().delete(&name)?;
+            removed.push(name);
+        }
+        Ok(())
+    }
+
     /// Deletes a cluster's Applications, and then its Secret.
     pub fn remove_cluster(&mut self, name: &str) -> Result<()> {
-        for application in self
-            .clusters
-            .remove(name)
-            .context("no such cluster")?
-            .applications
-        {
-            self.argo.applications().delete(&application)?;
-        }
+        self.remove_applications(name, usize::MAX)?;
+        self.clusters.remove(name);
         self.argo.secrets().delete(name)
     }
 
@@ -232,7 +243,8 @@ impl Fleet {
         History::read(&self.argo, start)
     }
 
-    /// For each Application, the name of the Lease that records the owners of its destination.
+    /// For each Application that its cluster has ever had, the name of the Lease that records the
+    /// owners of its destination.
     pub fn records(&self) -> Result<BTreeMap<String, String>> {
         let mut records = BTreeMap::new();
         for lease in self.argo.leases().list()? {
@@ -248,7 +260,7 @@ impl Fleet {
                 .clusters
                 .values()
                 .filter(is_named)
-                .flat_map(|cluster| &cluster.applications)
+                .flat_map(|cluster| cluster.applications.iter().chain(&cluster.removed))
             {
                 records.insert(application.clone(), name.to_owned());
             }

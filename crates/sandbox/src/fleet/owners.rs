@@ -38,9 +38,11 @@ impl Owners {
             open.iter()
                 .try_for_each(|name| argo.request_refresh(name))?;
             let all_answered = || {
-                History::read(argo, start)?
-                    .answers()
-                    .for_each(|answer| _ = open.remove(&answer.name));
+                for wait in History::read(argo, start)?.waits() {
+                    if wait.answered.is_some() {
+                        open.remove(&wait.application);
+                    }
+                }
                 Ok(open.is_empty().then_some(()))
             };
             wait_within(ASK_AGAIN.min(limit), "answers", all_answered).ok();

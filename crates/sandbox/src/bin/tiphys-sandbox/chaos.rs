@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use tiphys_sandbox::fleet::Workload;
-use tiphys_sandbox::fleet::chaos::Chaos;
+use tiphys_sandbox::fleet::chaos::{Chaos, Round};
 use tiphys_sandbox::{Argo, Cluster, Implementation, Sandbox};
 
 use crate::build::Binary;
@@ -49,14 +49,16 @@ impl ChaosRun {
         })?;
 
         let end = Instant::now() + Duration::from_mins(self.minutes.into());
-        while Instant::now() < end {
+        'run: while Instant::now() < end {
             for fault in chaos
                 .shuffled_faults()
                 .into_iter()
                 .take_while(|_| Instant::now() < end)
             {
                 let step = Step::begin(&format!("{fault:?}"));
-                let gap = chaos.inject(fault)?.gap();
+                let Some(gap) = chaos.inject(fault).map(Round::gap) else {
+                    break 'run;
+                };
                 step.end(&format!("{fault:?}: the longest wait was {gap:.1?}"));
             }
         }

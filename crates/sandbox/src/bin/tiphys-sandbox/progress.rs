@@ -27,7 +27,7 @@ impl Step {
 
     pub fn end(self, done: &str) {
         self.bar.finish_and_clear();
-        let elapsed = format!("{:.1} s", self.bar.elapsed().as_secs_f64());
+        let elapsed = format!("({:.1} s)", self.bar.elapsed().as_secs_f64());
         eprintln!(
             "{} {done} {}",
             style("✓").for_stderr().green(),

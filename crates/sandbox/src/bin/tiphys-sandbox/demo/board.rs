@@ -9,8 +9,8 @@ use serde_json::Value;
 use tiphys_sandbox::fleet::History;
 use tiphys_sandbox::{Argo, Controller};
 
-use super::CLUSTERS;
 use super::shop::SERVICES;
+use super::{CLUSTERS, application_name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mark {
@@ -89,7 +89,7 @@ impl<'a> Board<'a> {
                 .to_string(),
         ];
         for cluster in CLUSTERS {
-            let names = SERVICES.map(|(service, _)| format!("{cluster}-{service}"));
+            let names = SERVICES.map(|(service, _)| application_name(cluster, service));
             let marks: String = names
                 .iter()
                 .map(|name| format!("    {}    ", self.draw_mark(name)))

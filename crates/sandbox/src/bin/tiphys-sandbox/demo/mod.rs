@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tiphys_sandbox::fleet::{History, Replicas, Workload};
+use tiphys_sandbox::fleet::{History, Owners, Replicas, Workload};
 use tiphys_sandbox::kubelet::Kubelet;
 use tiphys_sandbox::{Argo, Cluster, GitRepo, Implementation, Sandbox, wait_for};
 
@@ -81,6 +81,26 @@ impl Stage {
                 Ok(argo)
             },
         )?;
+        let repo = GitRepo::new(sandbox)?;
+        let revision = shop::release(&repo, "1.0")?;
+        step(
+            &format!(
+                "Register {} clusters and {APPLICATIONS} Applications",
+                CLUSTERS.len()
+            ),
+            || {
+                for cluster in CLUSTERS {
+                    let server = argo.add_cluster(cluster, &workloads, &[cluster])?.server;
+                    for (service, _) in SERVICES {
+                        let name = application_name(cluster, service);
+                        argo.application(&name, &repo, service, &server, cluster)
+                            .automated()
+                            .create()?;
+                    }
+                }
+                Ok(())
+            },
+        )?;
         let replicas = step(
             &format!("Start {REPLICAS} replicas of `tiphys controller`"),
             || {
@@ -88,8 +108,6 @@ impl Stage {
                 Replicas::start(controller, Workload::StatefulSet, REPLICAS)
             },
         )?;
-        let repo = GitRepo::new(sandbox)?;
-        let revision = shop::release(&repo, "1.0")?;
         Ok(Self {
             replicas,
             _kubelet: Kubelet::start(workloads.api()),
@@ -103,24 +121,22 @@ impl Stage {
     fn deploy(&self) -> Result<()> {
         let what = format!("{APPLICATIONS} plain, Kustomize and Helm Applications");
         let step = Step::begin(&format!("Deploying {what}"));
-        for cluster in CLUSTERS {
-            let server = self
-                .argo
-                .add_cluster(cluster, &self.workloads, &[cluster])?
-                .server;
-            for (service, _) in SERVICES {
-                let name = format!("{cluster}-{service}");
-                self.argo
-                    .application(&name, &self.repo, service, &server, cluster)
-                    .automated()
-                    .create()?;
-            }
-        }
-        let board = self.follow(
+        self.follow(
             &step,
             "every Application to be Synced",
             Board::is_all_synced,
         )?;
+        // Replicas that joined last may have taken over Applications with nothing left to write.
+        let board = self.follow(&step, "each replica to have its share", |board| {
+            let is_even = self
+                .replicas
+                .iter()
+                .all(|replica| board.owned_by(replica).len() == APPLICATIONS / REPLICAS);
+            if !is_even {
+                let _ = Owners::census(&self.argo, &application_names());
+            }
+            is_even && board.is_all_synced()
+        })?;
         self.check_images("1.0")?;
         step.end(&format!("Deploy {what} to {} clusters", CLUSTERS.len()));
         eprintln!("\n{}\n\n{}", board.draw(), legend());
@@ -166,7 +182,7 @@ impl Stage {
             last_answer.duration_since(killed_at).as_secs_f64()
         );
         step.end(&format!(
-            "kill -9 replica {index}: the others had checked its {} Applications after {}",
+            "kill -9 replica {index}: the others took over its {} Applications in {}",
             orphans.len(),
             styled(took).bold()
         ));
@@ -181,11 +197,9 @@ impl Stage {
             "Pushed commit {commit}, which releases version 1.1"
         ));
         // As Git's webhook would.
-        for cluster in CLUSTERS {
-            SERVICES.iter().try_for_each(|(service, _)| {
-                self.argo.request_refresh(&format!("{cluster}-{service}"))
-            })?;
-        }
+        application_names()
+            .iter()
+            .try_for_each(|name| self.argo.request_refresh(name))?;
         let board = self.follow(&step, "the commit to be deployed", Board::is_all_synced)?;
         self.check_images("1.1")?;
         step.end(&format!(
@@ -296,6 +310,17 @@ impl Stage {
         println!("\nCtrl-C stops everything and removes its files.");
         Ok(())
     }
+}
+
+fn application_name(cluster: &str, service: &str) -> String {
+    format!("{cluster}-{service}")
+}
+
+fn application_names() -> Vec<String> {
+    CLUSTERS
+        .iter()
+        .flat_map(|cluster| SERVICES.map(|(service, _)| application_name(cluster, service)))
+        .collect()
 }
 
 /// `text` as one word of a POSIX shell.
