@@ -11,6 +11,8 @@ mod confinement;
 mod differential;
 mod failures;
 mod metrics;
+mod ownership;
 mod page;
 mod placement;
+mod stock_cli;
 mod syncs;

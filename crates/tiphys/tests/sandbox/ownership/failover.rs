@@ -1,0 +1,180 @@
+//! Replicas start, restart, die and freeze.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tiphys_sandbox::fleet::{Fleet, Replicas, Workload};
+use tiphys_sandbox::{Argo, Result, wait_until};
+
+use super::{assert_no_overlap, start};
+use crate::support::tiphys;
+
+const ASKING_PAUSE: Duration = Duration::from_millis(500);
+
+#[test]
+fn a_healthy_start_logs_no_warning() -> Result<()> {
+    for (workload, count) in [
+        (Workload::StatefulSet, 1),
+        (Workload::StatefulSet, 3),
+        (Workload::Deployment, 2),
+    ] {
+        let argo = Argo::on_shared_hub("healthy")?;
+        let fleet = Fleet::automated(&argo, &[1; 6])?;
+        let replicas = Replicas::start(argo.controller(&tiphys()), workload, count)?;
+        argo.wait_all("Synced", Argo::is_synced)?;
+        fleet.wait_for_balance(&replicas, 6 / count)?;
+        for replica in replicas.iter() {
+            assert_eq!(replica.complaints(), [""; 0], "{count} of a {workload:?}");
+        }
+    }
+    Ok(())
+}
+
+/// argoproj/argo-cd#20965, where the new pod holds shard -1 until it is restarted again.
+#[test]
+fn a_pod_that_replaces_a_living_one_takes_work_and_so_does_each_of_a_rollout() -> Result<()> {
+    let (fleet, mut replicas) = start("rollout", &[1; 12], Workload::Deployment, 3)?;
+    fleet.wait_for_balance(&replicas, 4)?;
+    let asking = fleet.keep_asking(fleet.applications(), ASKING_PAUSE);
+
+    let predecessor = replicas.replace(0)?;
+    fleet.wait_for_owners("the new pod to work beside the old", |owners| {
+        !owners.of_replica(replicas[0].user()).is_empty()
+    })?;
+    assert!(predecessor.stop()?.success());
+    let rolled = replicas.roll()?;
+    drop(asking);
+
+    fleet.wait_for_balance(&replicas, 4)?;
+    let history = fleet.history(Timestamp::UNIX_EPOCH)?;
+    fleet.argo().wait_all("refreshed", Argo::is_refreshed)?;
+    for pod in rolled.iter().chain([&predecessor]).chain(replicas.iter()) {
+        assert!(pod.exit_status().is_none_or(|status| status.success()));
+    }
+    // No pod was waited out: each gave its slices away itself.
+    assert_eq!(history.evictions().first(), None);
+    assert_no_overlap(&fleet)
+}
+
+/// argoproj/argo-cd#20620, where replica 0 starts by claiming everything and fails others' syncs.
+#[test]
+fn a_restarting_replica_never_writes_the_applications_of_others() -> Result<()> {
+    let argo = Argo::on_shared_hub("restarts")?;
+    let fleet = Fleet::automated(&argo, &[2; 6])?;
+    // Pins make "the Applications of others" the same set throughout.
+    for (index, cluster) in fleet.clusters().iter().enumerate() {
+        fleet.pin(cluster, &(index % 3).to_string())?;
+    }
+    let mut replicas = Replicas::start(argo.controller(&tiphys()), Workload::StatefulSet, 3)?;
+    let before = fleet.wait_for_owners("the pins to be followed", |owners| {
+        (0..6).all(|index| {
+            owners.of_cluster(&format!("c{index}")) == [replicas[index % 3].user()].into()
+        })
+    })?;
+    let others = [
+        before.of_replica(replicas[1].user()),
+        before.of_replica(replicas[2].user()),
+    ]
+    .concat();
+
+    let start = Timestamp::now();
+    let mut revision = String::new();
+    for round in 0..6 {
+        revision = fleet.commit(&round.to_string())?;
+        others
+            .iter()
+            .try_for_each(|name| argo.request_refresh(name))?;
+        if round == 3 {
+            replicas[0].kill();
+        }
+        replicas.restart(0)?;
+    }
+    fleet.census()?;
+    argo.wait_all("Synced to the last commit", |application| {
+        Argo::is_synced(application)
+            && application["status"]["sync"]["revision"] == *revision
+            && application["status"]["operationState"]["phase"] == "Succeeded"
+    })?;
+
+    let history = fleet.history(start)?;
+    let attempts: Vec<_> = history
+        .attempts()
+        .filter(|attempt| others.contains(&attempt.name))
+        .collect();
+    assert!(attempts.len() > others.len());
+    for attempt in attempts {
+        assert_eq!(
+            Some(attempt.user.as_str()),
+            before.of(&attempt.name),
+            "{attempt:?}"
+        );
+    }
+    assert_no_overlap(&fleet)
+}
+
+#[test]
+fn the_applications_of_a_killed_replica_go_to_the_others_and_no_more_move() -> Result<()> {
+    let (fleet, replicas) = start("killed", &[2; 6], Workload::StatefulSet, 3)?;
+    let before = fleet.wait_for_balance(&replicas, 4)?;
+
+    replicas[0].kill();
+    let after = fleet.census()?;
+    assert_eq!(
+        after.moved_since(&before),
+        before.of_replica(replicas[0].user())
+    );
+    assert_eq!(
+        after.loads(),
+        [(replicas[1].user(), 6), (replicas[2].user(), 6)].into()
+    );
+    assert_no_overlap(&fleet)
+}
+
+#[test]
+fn a_replica_frozen_past_its_lease_starts_no_write_for_what_it_lost() -> Result<()> {
+    let argo = Argo::on_shared_hub("frozen")?;
+    let fleet = Fleet::automated(&argo, &[2; 4])?;
+    let replicas = Replicas::start(argo.controller(&tiphys()), Workload::StatefulSet, 2)?;
+    argo.wait_all("Synced", Argo::is_synced)?;
+    let (frozen, other) = (&replicas[0], &replicas[1]);
+    let lost = fleet
+        .wait_for_balance(&replicas, 4)?
+        .of_replica(frozen.user());
+
+    // It will wake to a backlog of requests and of live changes, all for Applications that were its own.
+    frozen.pause();
+    let paused = Timestamp::now();
+    let revision = fleet.commit("second")?;
+    assert_eq!(fleet.census()?.loads(), [(other.user(), 8)].into());
+    argo.wait_all("Synced to the new commit", |application| {
+        Argo::is_synced(application) && application["status"]["sync"]["revision"] == *revision
+    })?;
+    let asking = fleet.keep_asking(lost, ASKING_PAUSE);
+    let woken = Timestamp::now();
+    frozen.resume();
+
+    wait_until("it to rejoin and be given work", || {
+        Ok(fleet
+            .history(woken)?
+            .writes()
+            .any(|write| write.user == frozen.user()))
+    })?;
+    drop(asking);
+    let (history, records) = (fleet.history(paused)?, fleet.records()?);
+    for attempt in history
+        .attempts()
+        .filter(|attempt| attempt.user == frozen.user() && attempt.received > woken)
+    {
+        let was_handed_back = history.lease_writes().any(|write| {
+            write.name == records[&attempt.name]
+                && (woken..attempt.received).contains(&write.received)
+        });
+        assert!(was_handed_back, "{attempt:?}");
+    }
+    let prefix = fleet.namespace("");
+    let cluster_writes = argo.hub().audit().events(|event| {
+        event.is_write() && event.namespace.starts_with(&prefix) && event.received > woken
+    })?;
+    assert_eq!(cluster_writes, []);
+    assert_no_overlap(&fleet)
+}
