@@ -6,8 +6,8 @@ use tiphys_sandbox::{Argo, Context, Controller, Link, PATIENCE, Result, Value, j
 
 use crate::support::tiphys;
 
-/// A replica with its own link to the repo-server, for which it would wait an hour. Stalling that
-/// link wedges it: it is alive and renews its Lease, but its work never ends, not even in an error.
+/// A replica with its own link to the repo-server. While that link is stalled the replica is alive
+/// and renews its Lease, but checks nothing.
 fn wedgeable(argo: &Argo, args: [&str; 2]) -> Result<(Controller, Link)> {
     let link = Link::to(argo.repo_server()?.address())?;
     let controller = argo
