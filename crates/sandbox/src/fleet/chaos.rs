@@ -168,6 +168,12 @@ impl Chaos {
         let waits = self.fleet.history(round_start)?.waits();
         let longest = waits
             .into_iter()
+            // A request made as the round ends is answered in the next. Left open, it would seem
+            // to have waited until the report.
+            .map(|wait| Wait {
+                answered: wait.answered.or(Some(Timestamp::now())),
+                ..wait
+            })
             .max_by_key(|wait| wait.length_after(clock_start));
         Ok(Round {
             fault,
