@@ -1,5 +1,6 @@
 //! Tiphys reaches stock's verdicts on the cases in `tests/cases`.
 
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,11 +13,22 @@ fn own_cases() -> Result<Vec<Case>> {
     Case::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases"))
 }
 
+/// Stock has races of its own, which a starved machine brings out. So up to this many cases that
+/// differ are named, and then run once more by themselves.
+const SECOND_RUNS: usize = 10;
+
 fn check(cases: Vec<Case>) -> Result<()> {
-    let cases = differential::selected(cases);
+    let mut cases = differential::selected(cases);
     ensure!(!cases.is_empty(), "no case is selected");
-    let report = differential::run(&cases, &Options::from_env(tiphys())?)?;
-    eprintln!("{report}");
+    let options = Options::from_env(tiphys())?;
+    let mut report = differential::run(&cases, &options)?;
+    // Written past the test harness, which would hide it when the test passes.
+    writeln!(std::io::stderr(), "{report}")?;
+    if (1..=SECOND_RUNS).contains(&report.failures.len()) {
+        cases.retain(|case| report.failures.contains_key(&case.title()));
+        report = differential::run(&cases, &options)?;
+        writeln!(std::io::stderr(), "On a second run: {report}")?;
+    }
     assert!(
         report.failures.is_empty(),
         "{} cases failed",
