@@ -117,11 +117,13 @@ fn a_dead_stock_replica_is_found_by_doctor_and_fails_wait_while_its_applications
     wait_until("only the orphans to be stale", || {
         Ok(named(&argo, "stale", "20s")? == set(&orphans))
     })?;
-    assert_eq!(
-        named(&argo, "unanswered-refresh", "20s")?,
-        set(&orphans[..1])
-    );
-    assert_eq!(named(&argo, "stuck-operation", "20s")?, set(&orphans[1..]));
+    // The two requests are younger than the last refresh, so they take longer to become findings.
+    for (kind, expected) in [
+        ("unanswered-refresh", &orphans[..1]),
+        ("stuck-operation", &orphans[1..]),
+    ] {
+        wait_until(kind, || Ok(named(&argo, kind, "20s")? == set(expected)))?;
+    }
     let cluster = orphans[0].split('-').next().context("no cluster")?;
     assert_eq!(
         findings(&argo, "shard-map", "20s")?[0]["computed"],
