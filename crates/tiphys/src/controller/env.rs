@@ -2,7 +2,7 @@
 //! gives the default and a warning, never an error.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 use std::str::FromStr;
 use std::time::Duration;
@@ -23,7 +23,7 @@ const LONGEST_APP_STATE_EXPIRATION: Duration = Duration::from_hours(10);
 pub struct Env {
     variables: BTreeMap<String, String>,
     /// Kept until the log, which these variables configure, has started.
-    rejected: RefCell<Vec<String>>,
+    rejected: RefCell<BTreeSet<String>>,
 }
 
 impl Env {
@@ -44,7 +44,7 @@ impl Env {
     }
 
     /// The names of the variables whose values were unusable. A value may be a secret.
-    pub fn take_rejected(&self) -> Vec<String> {
+    pub fn take_rejected(&self) -> BTreeSet<String> {
         self.rejected.take()
     }
 
@@ -69,7 +69,7 @@ impl Env {
     fn parse<T>(&self, name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let parsed = parse(self.text(name)?);
         if parsed.is_none() {
-            self.rejected.borrow_mut().push(name.to_owned());
+            self.rejected.borrow_mut().insert(name.to_owned());
         }
         parsed
     }

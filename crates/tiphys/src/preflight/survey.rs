@@ -36,7 +36,7 @@ pub fn workload(workload: &Workload, namespace: &str) -> Vec<Finding> {
             format!("Tiphys would not start: {error:#}"),
         ));
     }
-    for name in BTreeSet::from_iter(env.take_rejected()) {
+    for name in env.take_rejected() {
         findings.push(finding(
             Level::Difference,
             format!("the value of {name} is unusable, so the default applies"),

@@ -1,25 +1,58 @@
 //! A status that is not being checked stops being green.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use tiphys_sandbox::fleet::{Fleet, Owners, Workload};
-use tiphys_sandbox::{Argo, Context, Controller, Link, PATIENCE, Result, Value, json, wait_until};
+use tiphys_sandbox::{
+    Argo, Context, Controller, PATIENCE, Redis, RepoServer, Result, Value, json, wait_until,
+};
 
 use crate::support::tiphys;
 
-/// A replica with its own link to the repo-server. While that link is stalled the replica is alive
-/// and renews its Lease, but checks nothing.
-fn wedgeable(argo: &Argo, args: [&str; 2]) -> Result<(Controller, Link)> {
-    let link = Link::to(argo.repo_server()?.address())?;
-    let controller = argo
-        .controller(&tiphys())
-        .args(args)
-        .arg("--repo-server-timeout-seconds=3600");
-    Ok((
-        controller
-            .arg(format!("--repo-server={}", link.address()))
-            .start()?,
-        link,
-    ))
+/// A replica that would wait an hour for its own repo-server, whose Git can be made to hang. It is
+/// then alive and renews its Lease, but its work never ends. A stalled link would not do: the
+/// replica notices that, and an error counts as progress.
+struct Wedgeable {
+    replica: Controller,
+    /// Git hangs while this file exists.
+    wedge: PathBuf,
+    _services: (RepoServer, Redis),
+}
+
+impl Wedgeable {
+    fn start(argo: &Argo, args: [&str; 2]) -> Result<Self> {
+        let sandbox = argo.sandbox();
+        let folder = sandbox.new_folder("hanging-git")?;
+        let script = folder.join("git-upload-pack");
+        fs::write(
+            &script,
+            "#!/bin/sh\nwhile [ -e \"$WEDGE\" ]; do sleep 1; done\nexec git upload-pack \"$@\"\n",
+        )?;
+        fs::set_permissions(script, PermissionsExt::from_mode(0o755))?;
+        let (wedge, mut path) = (folder.join("wedge"), folder.into_os_string());
+        path.extend([":".into(), sandbox.programs().search_path()]);
+
+        // With a Redis of its own, so that it holds no lock that the other repo-server needs.
+        let redis = Redis::start(sandbox)?;
+        let repo_server = RepoServer::start_with(sandbox, &redis, |launch| {
+            launch
+                .env("PATH", path)
+                .env("WEDGE", &wedge)
+                .arg("--revision-cache-expiration=1s")
+        })?;
+        let replica = (argo.controller(&tiphys()).args(args))
+            .arg("--repo-server-timeout-seconds=3600")
+            .arg(format!("--repo-server={}", repo_server.address()))
+            .start()?;
+        Ok(Self {
+            replica,
+            wedge,
+            _services: (repo_server, redis),
+        })
+    }
 }
 
 fn is_unknown(application: &Value) -> bool {
@@ -30,10 +63,32 @@ fn is_unknown(application: &Value) -> bool {
 }
 
 #[test]
+fn a_wedged_replica_loses_its_slices_although_it_is_alive() -> Result<()> {
+    let argo = Argo::on_shared_hub("wedged")?;
+    // More on each replica than it has workers, counting those that it keeps for users.
+    let fleet = Fleet::manual(&argo, &[12; 2])?;
+    let wedged = Wedgeable::start(&argo, ["--status-processors=1", "--operation-processors=1"])?;
+    let other = argo.controller(&tiphys()).ordinal(1, 2).start()?;
+    fleet.wait_for_owners("both to have work", |owners| {
+        owners.of_replica(wedged.replica.user()).len() == 12
+    })?;
+
+    fs::write(&wedged.wedge, "")?;
+    fleet.wait_for_owners("the other to own everything", |owners| {
+        owners.loads() == [(other.user(), 24)].into()
+    })?;
+    argo.wait_all("checked", |application| {
+        application["status"]["sync"]["status"] == "OutOfSync"
+    })?;
+    assert!(wedged.replica.is_running());
+    Ok(())
+}
+
+#[test]
 fn a_status_that_is_not_being_checked_turns_unknown_and_later_green_again() -> Result<()> {
     let argo = Argo::on_shared_hub("unknown")?;
     let _fleet = Fleet::automated(&argo, &[1])?;
-    let (_wedged, link) = wedgeable(&argo, ["--app-resync=3", "--app-resync-jitter=0"])?;
+    let wedged = Wedgeable::start(&argo, ["--app-resync=3", "--app-resync-jitter=0"])?;
     let wait = |seconds| {
         argo.cli(&[
             "app",
@@ -47,12 +102,12 @@ fn a_status_that_is_not_being_checked_turns_unknown_and_later_green_again() -> R
     };
     wait("170")?.success()?;
 
-    link.stall();
+    fs::write(&wedged.wedge, "")?;
     argo.applications()
         .wait("c0-0", "Unknown, with a reason", is_unknown)?;
     assert_ne!(wait("1")?.code, Some(0));
 
-    link.restore();
+    fs::remove_file(&wedged.wedge)?;
     wait("170")?.success()?;
     assert_eq!(
         argo.wait_synced("c0-0")?["status"]["conditions"],
