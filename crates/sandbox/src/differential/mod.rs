@@ -104,7 +104,7 @@ pub fn run(cases: &[Case], options: &Options) -> Result<Report> {
         .iter()
         .enumerate()
         .partition(|(_, case)| case.changes_apis());
-    for phase in [early, late] {
+    for (phase, parallel) in [(early, options.parallel), (late, options.parallel.min(2))] {
         let mut groups: BTreeMap<Profile, Vec<_>> = BTreeMap::new();
         for (number, case) in phase {
             let id = format!("{}-{number:03}", case.name);
@@ -125,7 +125,7 @@ pub fn run(cases: &[Case], options: &Options) -> Result<Report> {
             }
         };
         std::thread::scope(|threads| {
-            for _ in 0..options.parallel {
+            for _ in 0..parallel {
                 threads.spawn(work);
             }
         });

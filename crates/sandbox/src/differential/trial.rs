@@ -158,6 +158,13 @@ impl<'a> Trial<'a> {
         let excused: Vec<_> = excused
             .map(|path| self.sides[0].variables.fill(path))
             .collect();
+        // Stock's cache stands still while it reloads its schemas, which looks like rest.
+        let factor = if self.case.changes_apis() {
+            BUSY_FACTOR
+        } else {
+            1
+        };
+        let patience = self.options.patience * factor;
         let started = Instant::now();
         let mut changed_at = started;
         let mut seen = None;
@@ -183,7 +190,6 @@ impl<'a> Trial<'a> {
                 }
             }
             let quiet = changed_at.elapsed();
-            let patience = self.options.patience;
             let is_idle = self.sides.iter().all(|side| side.observer.is_idle());
             let overdue =
                 quiet > patience * BUSY_FACTOR || started.elapsed() > patience * BUSY_FACTOR * 2;

@@ -143,8 +143,9 @@ repo-error-grace:
       sync: {}
     - event: stop-repo-server
       app: {spec: {ignoreDifferences: [{kind: Secret, jsonPointers: [/data]}]}}
-      until: {app.status.sync.status: Synced, app.status.sync.comparedTo.ignoreDifferences: null}
+      until: {app.status.sync.status: Synced, app.status.conditions: null}
       quiet: 5
+      kept: {"app.status.sync.comparedTo.ignoreDifferences*": "The repo-server does not answer"}
     - refresh: normal
       until: {app.status.sync.status: Unknown}
       kept: {"app.status.conditions[0].message": The text of a connection error}
