@@ -159,6 +159,13 @@ impl Record {
 
     /// Names a successor for `slice`, or none, splitting what reaches beyond it.
     pub(crate) fn name_successor(&mut self, slice: Slice, successor: Option<Successor>) {
+        self.cut_around(slice);
+        let within = self.slices.iter_mut().filter(|it| slice.covers(it.slice));
+        within.for_each(|entry| entry.successor = successor);
+    }
+
+    /// Splits the entries that lie partly in `slice`.
+    pub(crate) fn cut_around(&mut self, slice: Slice) {
         for entry in std::mem::take(&mut self.slices) {
             let Some(common) = entry.slice.intersect(slice) else {
                 self.slices.push(entry);
@@ -174,7 +181,6 @@ impl Record {
             self.slices.extend(below);
             self.slices.push(Entry {
                 slice: common,
-                successor,
                 ..entry
             });
             self.slices.extend(above);

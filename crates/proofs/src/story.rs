@@ -275,6 +275,16 @@ mod tests {
     }
 
     #[test]
+    fn a_part_whose_work_has_ended_does_not_wait_for_one_merged_with_it() {
+        run(35_628, None, false).unwrap();
+    }
+
+    #[test]
+    fn a_leaver_with_work_that_never_ends_does_not_put_off_its_eviction() {
+        run(612_307, None, false).unwrap();
+    }
+
+    #[test]
     fn a_seed_tells_the_same_story_every_time() {
         assert_eq!(run(7, None, false), run(7, None, false));
         assert_ne!(run(7, None, false), run(8, None, false));

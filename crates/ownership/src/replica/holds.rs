@@ -42,6 +42,10 @@ impl Holds {
         self.0.is_empty()
     }
 
+    pub fn are_revoked(&self) -> bool {
+        (self.0.iter()).all(|hold| matches!(hold.phase, Phase::Revoked { .. }))
+    }
+
     pub fn within(&self, slice: Slice) -> impl Iterator<Item = Hold> {
         self.0.iter().filter_map(move |hold| {
             let slice = hold.slice.intersect(slice)?;

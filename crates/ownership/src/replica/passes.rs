@@ -289,6 +289,14 @@ impl Replica {
         self.claims.values().all(|claim| claim.holds.is_empty())
     }
 
+    /// Whether it is leaving, and waits only for revoked Permits to run out. It may have to exit
+    /// before they do, and then each further renewal would have put off its eviction.
+    fn is_fading(&self) -> bool {
+        self.leaving_since.is_some()
+            && !self.holds_nothing()
+            && self.claims.values().all(|claim| claim.holds.are_revoked())
+    }
+
     fn tend_lease(&mut self, now: Time) -> Time {
         let mut alarm = Alarm::new(now);
         if let Some(since) = self.leaving_since {
@@ -320,6 +328,9 @@ impl Replica {
         let differs = published.is_none_or(|it| {
             (it.state, it.shard, &it.standby) != (state, Some(shard), &self.standby)
         });
+        if self.is_fading() && !differs {
+            return alarm.next;
+        }
         if self
             .lease
             .is_due(own, differs, self.timing.renew, &mut alarm)

@@ -1,5 +1,6 @@
 //! Works out the next write that this replica makes to a record.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{Claim, Effects};
@@ -45,6 +46,7 @@ impl Claim {
             return is_due.then_some(Change::Delete(stored.version));
         }
 
+        let record = &*self.cut_along_holds(record, scene);
         let mut next = None;
         if !record.open && self.cleared == Some(incarnation) && (may_step_in || scene.is_planner())
         {
@@ -79,6 +81,20 @@ impl Claim {
             None => self.with_orders(record.clone()),
         };
         Some(Change::Update(stored.version, content))
+    }
+
+    /// A change of plan can merge a part whose work has ended with one that is still busy. Apart,
+    /// the first is released or resumed without waiting for the second.
+    fn cut_along_holds<'a>(&self, record: &'a Record, scene: &Scene<'_>) -> Cow<'a, Record> {
+        let mut cut = Cow::Borrowed(record);
+        let own = record.slices.iter();
+        for entry in own.filter(|entry| entry.owner_id() == Some(scene.id)) {
+            let holds = self.holds.within(entry.slice);
+            for hold in holds.filter(|hold| hold.slice != entry.slice) {
+                cut.to_mut().cut_around(hold.slice);
+            }
+        }
+        cut
     }
 
     fn with_orders(&mut self, mut record: Record) -> Content {
