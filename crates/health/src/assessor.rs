@@ -57,10 +57,26 @@ impl Assessor {
         }
     }
 
+    /// The key of each script in the settings, and why it does not compile if it does not.
+    pub fn compile_overrides(&self) -> impl Iterator<Item = (&str, Option<String>)> {
+        let overrides = self.overrides.iter();
+        overrides.map(|(key, (_, script))| {
+            (
+                key.as_str(),
+                script.compiled().err().map(|it| it.to_string()),
+            )
+        })
+    }
+
     /// Whether judging this kind takes more of an object than its metadata.
     pub fn has_check(&self, kind: &GroupKind) -> bool {
         let GroupKind { group, kind } = kind;
         builtin::rule(group, kind).is_some() || self.script(group, kind).is_some()
+    }
+
+    /// Whether the same object may get another verdict later. Only a script can read the clock.
+    pub fn may_read_clock(&self, kind: &GroupKind) -> bool {
+        self.script(&kind.group, &kind.kind).is_some()
     }
 
     /// `None` if the kind has no check.

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use tiphys_argocd::names::{annotation, finalizer};
-use tiphys_argocd::{Application, Directives, HealthStatus, HookDeletePolicy, HookType, Options};
+use tiphys_argocd::{
+    Application, Directives, HealthStatus, HookDeletePolicy, HookType, Options, ResourceStatus,
+};
 use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
 
 use crate::request::{Seen, Sighting, Subject};
@@ -86,6 +88,9 @@ pub struct Inventory {
     pub unlisted: Vec<GroupKind>,
     /// The rendered manifests. Only [`Stage::Hooks`] needs them.
     pub targets: Vec<Value>,
+    /// Those of [`Self::last_synced`] that the cache leaves out on purpose: it does not watch
+    /// them, or has inferred an owner.
+    pub spared: HashSet<ObjectKey>,
 }
 
 impl Inventory {
@@ -93,6 +98,12 @@ impl Inventory {
     pub fn kinds(&self, app: &Application) -> HashSet<Gvk> {
         let synced = last_synced(app).map(|(gvk, _)| gvk);
         self.targets.iter().map(Value::gvk).chain(synced).collect()
+    }
+
+    /// The keys at which a cascade looks beyond the cache, under either scope.
+    pub fn last_synced(app: &Application) -> impl Iterator<Item = ObjectKey> {
+        last_synced(app)
+            .flat_map(|(_, key)| [ObjectKey::new(&key.group, &key.kind, "", &key.name), key])
     }
 }
 
@@ -151,7 +162,7 @@ impl<'a> Deletion<'a> {
             for hook in (inventory.targets.into_iter()).filter(|hook| hook.is_delete_hook(kind)) {
                 let hook = deletion.instantiate(hook, kind);
                 let key = hook.key();
-                if let Err(reason) = world.permits(&key, !key.namespace.is_empty()) {
+                if let Err(reason) = deletion.admit(&hook.gvk(), &key) {
                     deletion.refusal = Some(reason);
                 } else if keys.insert(key.clone()) {
                     deletion.add(hook.gvk(), key, None, Origin::Manifest(hook));
@@ -166,11 +177,21 @@ impl<'a> Deletion<'a> {
         if let Stage::Cascade(_) = stage {
             for (gvk, key) in last_synced(app) {
                 if let Some(key) = deletion.address(&gvk, key)
+                    && !inventory.spared.contains(&key)
                     && keys.insert(key.clone())
                 {
                     deletion.add(gvk, key, None, Origin::Status);
                 }
             }
+            // What cannot be seen may need an approval, or go with its Namespace out of turn.
+            let is_used = |kind: &&GroupKind| {
+                let listed = app.status.resources.iter().map(ResourceStatus::key);
+                let mut known = listed.chain(last_synced(app).map(|(_, key)| key));
+                known.any(|key| {
+                    key.group == kind.group && (kind.kind.is_empty() || key.kind == kind.kind)
+                })
+            };
+            deletion.refusal = deletion.unlisted.iter().find(is_used).map(cannot_list);
         }
         deletion
     }
@@ -322,13 +343,18 @@ impl<'a> Deletion<'a> {
                 || self.world.permits(&key(namespace), true).is_ok()
                 || self.world.permits(&key(""), false).is_ok()
         };
-        match self.unlisted.iter().find(may_own) {
-            None => DeletionAction::Complete,
-            Some(kind) => DeletionAction::Fail(format!(
-                "{}/{} cannot be listed, so objects of this application may remain. Restore \
-                 access to it, or add it to resource.exclusions",
-                kind.group, kind.kind
-            )),
+        let unlisted = self.unlisted.iter().find(may_own);
+        unlisted.map_or(DeletionAction::Complete, |kind| {
+            DeletionAction::Fail(cannot_list(kind))
+        })
+    }
+
+    /// A kind that is not served yet may turn out to have either scope.
+    fn admit(&self, gvk: &Gvk, key: &ObjectKey) -> Result<(), String> {
+        self.world.permits(key, !key.namespace.is_empty())?;
+        match self.world.served(gvk) {
+            Served::Namespaced | Served::ClusterScoped => Ok(()),
+            _ => self.world.permits(key, false),
         }
     }
 
@@ -443,6 +469,13 @@ impl<'a> Deletion<'a> {
         }
         Some(key)
     }
+}
+
+fn cannot_list(GroupKind { group, kind }: &GroupKind) -> String {
+    format!(
+        "{group}/{kind} cannot be listed, so objects of this application may remain. Restore \
+         access to it, or add it to resource.exclusions"
+    )
 }
 
 /// What the last sync applied.

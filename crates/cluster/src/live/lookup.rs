@@ -165,6 +165,13 @@ impl Shared {
             to_fetch: Vec::new(),
         };
         for (key, (version, is_target)) in wanted {
+            // Only its StatefulSet tells that a claim is not the Application's to delete.
+            if !is_target && key.is_kind("", "PersistentVolumeClaim") {
+                let sets = ObjectKey::new("apps", "StatefulSet", &key.namespace, "");
+                if let Some(gap) = unlisted.iter().find(|gap| gap.covers(&sets)) {
+                    return Err(self.hold_for(gap.clone()));
+                }
+            }
             let trusted = match state.watch_over(&key) {
                 Some((span, watch)) => match watch.unlisted(span) {
                     Some(gap) => {

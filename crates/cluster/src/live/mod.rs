@@ -258,6 +258,37 @@ impl LiveCluster {
         self.shared.live_objects(instance, targets).await
     }
 
+    /// Whether [`Self::live_objects`] omits a tracked object at this key however long one waits:
+    /// it is not watched, or it has an owner.
+    pub fn leaves_out(&self, key: &ObjectKey) -> bool {
+        let state = self.shared.state.read();
+        let watch = state.watch_over(key);
+        watch.is_none_or(|(_, watch)| matches!(watch.standing, Standing::Dropped))
+            || (state.store.entry(key))
+                .is_some_and(|entry| !tiphys_tree::is_ownerless(&state.store, &entry.node))
+    }
+
+    /// An API that the cluster has although `catalog` lacks it: a group that has never answered, or
+    /// a kind that still has objects.
+    pub fn missing_from(&self, catalog: &Catalog) -> Option<String> {
+        let (state, reader) = (self.shared.state.read(), self.shared.reader.load());
+        let filter = &reader.rules.settings.filter;
+        let groups = catalog.undiscovered().map(|(group, ..)| group);
+        let groups = groups.filter(|group| !filter.excludes_group(group, &state.secret.server));
+        let kinds = state.watches.keys().filter(|span| {
+            catalog.is_namespaced(&span.kind).is_none()
+                && state
+                    .store
+                    .entries(&span.kind, &span.namespace)
+                    .next()
+                    .is_some()
+        });
+        (groups
+            .map(Str::to_string)
+            .chain(kinds.map(|span| span.kind.to_string())))
+        .min()
+    }
+
     /// Runs `read` on the objects as last known. The watches wait meanwhile.
     pub fn with_graph<T>(&self, read: impl FnOnce(&Store) -> T) -> T {
         read(&self.shared.state.read().store)

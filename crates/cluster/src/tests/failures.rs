@@ -49,6 +49,30 @@ async fn a_forbidden_kind_fails_only_those_who_use_it_until_it_is_allowed() -> R
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_claim_is_not_offered_for_pruning_while_stateful_sets_cannot_be_listed() -> Result<()> {
+    const KIND: &str = "PersistentVolumeClaim";
+
+    let mut place = Place::new()?;
+    let mut claim = place.manifest("v1", KIND, "data-db-0", "web");
+    claim["spec"] =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    place.cluster.api().create(&claim)?;
+    place.secret.config.bearer_token = place.account("reader", may_read(&["*"]))?.as_str().into();
+    let cache = place.watch(&[(
+        "resource.inclusions",
+        "[{kinds: [PersistentVolumeClaim, StatefulSet]}]",
+    )]);
+
+    let error = cache.names("web", &[]).await.unwrap_err().to_string();
+    assert!(error.starts_with("failed to list StatefulSet"), "{error}");
+    assert_eq!(
+        cache.names("web", &[place.key(KIND, "data-db-0")]).await?,
+        ["data-db-0"]
+    );
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn respect_rbac_drops_a_forbidden_kind_and_fetches_its_targets() -> Result<()> {
     let mut place = Place::new()?;
     place.add("Secret", "secret", "vault")?;

@@ -73,6 +73,9 @@ pub struct Comparison {
     pub pairs: Vec<Pair>,
     /// Kinds whose objects are unknown. The Application's status names none of them.
     pub unlisted: Vec<Unlisted>,
+    /// An API of the cluster that a chart or plugin was not told of. It may have left out wanted
+    /// objects for that, so none may be pruned.
+    pub undiscovered_api: Option<String>,
     /// If there are any, `pairs` is incomplete or wrong, and nothing may be changed because of it.
     pub failures: Vec<Failure>,
     /// Each failure, and the warnings. Any error among them forbids a sync.
@@ -262,6 +265,9 @@ pub async fn compare(
         sync: SyncStatus::Unknown,
         health: HealthStatus::Unknown,
         conditions: rendered.signature_errors(scope).collect(),
+        undiscovered_api: (rendered.source_types.iter().any(|tool| tool != "Directory"))
+            .then(|| scope.live.missing_from(&catalog))
+            .flatten(),
         revisions: rendered.revisions,
         source_types: rendered.source_types,
         revisions_may_differ: rendered.may_have_changed,
@@ -292,6 +298,7 @@ impl Comparison {
             targets: Arc::default(),
             pairs: Vec::new(),
             unlisted: Vec::new(),
+            undiscovered_api: None,
             conditions: vec![failure.condition()],
             failures: vec![failure],
             differ: None,
@@ -347,8 +354,12 @@ async fn live_objects(
             return Err(live_failure(&LiveError::Unlisted(unlisted.clone())));
         }
     }
-    live.objects
-        .retain(|key, _| scope.project.permits_object(key, &scope.cluster));
+    // The cache follows the newest settings, and the targets were filtered by these.
+    let filter = &scope.definitions.compiled.settings.filter;
+    live.objects.retain(|key, _| {
+        scope.project.permits_object(key, &scope.cluster)
+            && !filter.excludes(&key.group, &key.kind, &scope.cluster.server)
+    });
     Ok((live.objects, live.unlisted))
 }
 
@@ -414,7 +425,7 @@ async fn judge_all(
             &live,
         ) {
             (Some(known), Some(live))
-                if time_has_passed && assessor.has_check(&key.group_kind()) =>
+                if time_has_passed && assessor.may_read_clock(&key.group_kind()) =>
             {
                 Arc::new(Verdict {
                     health: judge.reassess(target, live)?,

@@ -210,6 +210,8 @@ async fn inventory(visit: &Visit<'_>, scope: &Scope) -> Result<Inventory, Halt> 
             .map(|it| GroupKind::new(&it.group, &it.kind))
             .collect(),
         targets: Vec::new(),
+        spared: (Inventory::last_synced(visit.app()).filter(|key| scope.live.leaves_out(key)))
+            .collect(),
     })
 }
 

@@ -119,6 +119,7 @@ pub(super) async fn observation(
             .collect::<Result<_, _>>()?,
         revisions: comparison.revisions,
         conditions: comparison.conditions,
+        undiscovered_api: comparison.undiscovered_api,
     })
 }
 

@@ -210,7 +210,6 @@ async fn store(visit: &mut Visit<'_>, run: &Run) -> Result<(), VisitError> {
 
 fn report_end(visit: &Visit<'_>, run: &Run) -> Next {
     let state = run.state();
-    tracing::info!(phase = %state.phase, "{}", run.summary());
     let reason = match state.phase {
         OperationPhase::Succeeded => Reason::OperationSucceeded,
         _ => Reason::OperationFailed,

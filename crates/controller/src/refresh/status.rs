@@ -1,11 +1,12 @@
 //! How the findings of a refresh are written into an Application.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
-    Application, Condition, ConditionType, HealthStatus, Project, Source, Status, SyncState,
-    SyncStatus, Time, VALIDATION_CONDITIONS,
+    Application, Condition, ConditionType, HealthStatus, Project, ResourceStatus, Source, Status,
+    SyncState, SyncStatus, Time, VALIDATION_CONDITIONS,
 };
 use tiphys_tree::Tree;
 
@@ -114,17 +115,10 @@ pub(super) fn set_comparison(
         status.source_type = comparison.source_types.first().cloned().unwrap_or_default();
     }
     status.health.set(comparison.health, now);
-    if comparison.blind_since().is_some() && comparison.pairs.is_empty() {
-        // The list is what tells, on a later day or another replica, which kinds must be readable.
-        status.resources.iter_mut().for_each(|resource| {
-            (resource.status, resource.health) = (Some(SyncStatus::Unknown), None)
-        });
-    } else {
-        status.resources = comparison
-            .pairs
-            .iter()
-            .map(|pair| pair.status.clone())
-            .collect();
+    let compared = comparison.pairs.iter().map(|pair| pair.status.clone());
+    let before = std::mem::replace(&mut status.resources, compared.collect());
+    if comparison.blind_since().is_some() {
+        keep_unseen(&mut status.resources, before);
     }
     status.resource_health_source = if config.persist_resource_health {
         ""
@@ -138,6 +132,18 @@ pub(super) fn set_comparison(
     }
     let evaluated = [&VALIDATION_CONDITIONS[..], &COMPARISON_CONDITIONS[..]].concat();
     status.replace_conditions(&evaluated, comparison.conditions.iter().cloned(), now);
+}
+
+/// The list is what tells, on a later day or another replica, which kinds must be readable.
+fn keep_unseen(resources: &mut Vec<ResourceStatus>, before: Vec<ResourceStatus>) {
+    let known: HashSet<_> = resources.iter().map(ResourceStatus::key).collect();
+    let unseen = before.into_iter().filter(|it| !known.contains(&it.key()));
+    resources.extend(unseen.map(|resource| ResourceStatus {
+        status: Some(SyncStatus::Unknown),
+        health: None,
+        ..resource
+    }));
+    resources.sort_by_cached_key(ResourceStatus::key);
 }
 
 pub(super) fn set_tree(app: &mut Application, tree: &Tree, project: &Project, now: Time) {

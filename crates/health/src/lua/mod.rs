@@ -83,11 +83,15 @@ impl Script {
         }
     }
 
-    pub fn run(&self, object: &Value) -> Result<Health, ScriptError> {
+    pub fn compiled(&self) -> Result<&Vec<u8>, ScriptError> {
         let bytecode = self
             .bytecode
             .get_or_init(|| compile("=<string>", &dialect::adapt(&self.source), false));
-        let bytecode = bytecode.as_ref().map_err(Clone::clone)?;
+        bytecode.as_ref().map_err(Clone::clone)
+    }
+
+    pub fn run(&self, object: &Value) -> Result<Health, ScriptError> {
+        let bytecode = self.compiled()?;
         let lua = state(self.libraries)?;
         let unwanted: Vec<_> = BULKY_FIELDS
             .into_iter()

@@ -44,6 +44,8 @@ pub struct Observation {
     pub revisions: Vec<String>,
     /// What went wrong. With an error here the rest may be incomplete, or empty.
     pub conditions: Vec<Condition>,
+    /// An API that the render was not told of, and for lack of which it may have left objects out.
+    pub undiscovered_api: Option<String>,
 }
 
 impl Observation {
@@ -104,6 +106,8 @@ pub struct Step<'a> {
     sync: SyncOperation,
     tasks: Vec<Task>,
     stage: Stage,
+    /// Why nothing may be pruned now.
+    doubt: Option<String>,
     wave_delay: Duration,
     now: Timestamp,
 }
@@ -147,6 +151,9 @@ impl<'a> Step<'a> {
             sync,
             tasks,
             stage,
+            doubt: observation.undiscovered_api.map(|api| {
+                format!("ignored (the API {api} cannot be discovered, so the render may be incomplete. Mend it, or add it to resource.exclusions)")
+            }),
             wave_delay,
             now,
         }

@@ -87,7 +87,7 @@ impl Step<'_> {
         self.each(&applies, |step, id| step.apply_verb(id, true))?;
         if self.sync.dry_run {
             for id in self.select(|task| task.is_prune() && task.is_pending()) {
-                match self.reason_to_spare(&self.tasks[id]) {
+                match self.reason_to_spare(&self.tasks[id]).map(str::to_owned) {
                     Some(reason) => self.tasks[id].report(ResultCode::PruneSkipped, reason),
                     None => self.tasks[id].report(ResultCode::Pruned, "pruned (dry run)"),
                 }

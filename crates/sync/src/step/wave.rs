@@ -125,13 +125,13 @@ impl Step<'_> {
         own.or_else(|| self.sync.options().value("Prune"))
     }
 
-    pub(super) fn reason_to_spare(&self, task: &Task) -> Option<&'static str> {
+    pub(super) fn reason_to_spare(&self, task: &Task) -> Option<&str> {
         if !self.sync.prune {
             Some("ignored (requires pruning)")
         } else if self.prune_option(task) == Some("false") {
             Some("ignored (no prune)")
         } else {
-            None
+            self.doubt.as_deref()
         }
     }
 
@@ -198,9 +198,13 @@ impl Step<'_> {
         if live.is_terminating() || !task.has_delete_policy(HookDeletePolicy::BeforeHookCreation) {
             return seen.release();
         }
-        if let Some(rival) = self.world.claim.rival(live).filter(|_| !live.is_hook()) {
+        if !live.is_hook() && !self.world.claim.tracks(live) {
+            let whose = match self.world.claim.rival(live) {
+                Some(rival) => format!("belongs to application {rival}"),
+                None => "is not a hook, and not tracked by this application".to_owned(),
+            };
             let message = format!(
-                "failed to delete resource: {} belongs to application {rival}. Rename the hook",
+                "failed to delete resource: {} {whose}. Rename the hook",
                 task.label()
             );
             self.tasks[id].result.status = Some(ResultCode::SyncFailed);

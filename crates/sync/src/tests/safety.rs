@@ -8,6 +8,7 @@ use tiphys_object::{GroupKind, Manifest};
 use super::automation::{drifted, policy, starts};
 use super::waves::{hook, in_wave};
 use super::world::*;
+use crate::DeletionAction;
 
 /// Something to create and something to prune.
 fn busy() -> World {
@@ -233,6 +234,36 @@ fn a_hook_does_not_displace_the_resource_of_another_application() {
 }
 
 #[test]
+fn a_hook_displaces_an_untracked_object_only_if_that_is_a_hook() {
+    let untracked = |object| {
+        with(
+            object,
+            json!({"metadata": {"annotations": {annotation::TRACKING_ID: null}}}),
+        )
+    };
+    let displace = |live| {
+        World::new([hook("Secret/a", "Sync")])
+            .holding([untracked(live)])
+            .sync(json!({}))
+    };
+    let world = displace(plain("Secret/a"));
+    assert!(world.changes().is_empty() && world.verdict().ends_with("Rename the hook"));
+    assert_eq!(
+        displace(hook("Secret/a", "Sync")).changes()[0],
+        "delete Secret/a"
+    );
+}
+
+#[test]
+fn nothing_is_pruned_while_the_render_lacks_an_api() {
+    let mut world = busy();
+    world.undiscovered_api = Some("example.com".into());
+    let world = world.sync(json!({"prune": true}));
+    assert_eq!(world.changes(), ["create ConfigMap/new"]);
+    assert!(world.results()[0].contains("PruneSkipped Succeeded: ignored (the API example.com"));
+}
+
+#[test]
 fn nothing_is_pruned_unless_asked() {
     let world = busy().sync(json!({}));
     assert_eq!(world.changes(), ["create ConfigMap/new"]);
@@ -412,6 +443,34 @@ fn an_unlisted_kind_keeps_the_finalizer() {
     world.ask_for_deletion(&[finalizer::RESOURCES]);
     world.finish_deletion();
     assert_eq!(world.log, ["delete ConfigMap/a"]);
+}
+
+#[test]
+fn an_unlisted_kind_that_the_application_uses_holds_the_whole_cascade() {
+    let mut world = World::new(["Namespace/web", "Secret/s"].map(plain)).sync(json!({}));
+    world.unlisted = vec![GroupKind::new("", "Secret")];
+    assert_eq!(cascade(world).len(), 2);
+}
+
+#[test]
+fn a_cascade_spares_a_kind_that_was_excluded_after_the_last_sync() {
+    let mut world = World::new(["ConfigMap/a", "Secret/s"].map(plain)).sync(json!({}));
+    world.excluded = vec![GroupKind::new("", "Secret")];
+    assert_eq!(cascade(world), ["Secret/s"]);
+}
+
+#[test]
+fn a_delete_hook_of_unknown_scope_must_be_permitted_under_both() {
+    let mut world = World::new([hook("Widget/w", "PreDelete")]);
+    world.edit_project(json!({"clusterResourceWhitelist": []}));
+    world.ask_for_deletion(&[finalizer::PRE_DELETE]);
+    let Ok(Some(DeletionAction::Fail(why))) = world.try_delete() else {
+        panic!("the hook was admitted");
+    };
+    assert!(
+        why.ends_with("is not permitted in project default"),
+        "{why}"
+    );
 }
 
 #[test]

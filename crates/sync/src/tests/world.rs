@@ -90,6 +90,9 @@ pub struct World {
     pub stale_cache: Option<Objects>,
     pub conditions: Vec<Condition>,
     pub unlisted: Vec<GroupKind>,
+    pub undiscovered_api: Option<String>,
+    /// Kinds that the cache does not watch.
+    pub excluded: Vec<GroupKind>,
     pub impersonates: bool,
     pub timeout: Option<Duration>,
     pub now: Timestamp,
@@ -124,6 +127,8 @@ impl World {
             stale_cache: None,
             conditions: Vec::new(),
             unlisted: Vec::new(),
+            undiscovered_api: None,
+            excluded: Vec::new(),
             impersonates: false,
             timeout: None,
             now: Timestamp::from_second(START).unwrap(),
@@ -315,6 +320,9 @@ impl World {
             live: self.cached_roots().cloned().collect(),
             unlisted: self.unlisted.clone(),
             targets: self.git.clone(),
+            spared: (Inventory::last_synced(&app)
+                .filter(|key| self.excluded.contains(&key.group_kind())))
+            .collect(),
         };
         let facts = self.facts();
         let world = facts.surroundings();
@@ -348,7 +356,8 @@ impl World {
     /// Unlike the real cache, this offers every object, so that the step's own guards are tested.
     fn cached_roots(&self) -> impl Iterator<Item = &Value> {
         let cache = self.stale_cache.as_ref().unwrap_or(&self.cluster).values();
-        cache.filter(|live| !self.unlisted.contains(&live.key().group_kind()))
+        let hidden = [&self.unlisted[..], &self.excluded].concat();
+        cache.filter(move |live| !hidden.contains(&live.key().group_kind()))
     }
 
     fn observe(&self) -> Observation {
@@ -381,6 +390,7 @@ impl World {
             hooks,
             revisions: vec![REVISION.into()],
             conditions: self.conditions.clone(),
+            undiscovered_api: self.undiscovered_api.clone(),
         }
     }
 
