@@ -20,14 +20,16 @@ pub(crate) fn redact(error: Error, manifest: &Value) -> Error {
         let values = ["data", "stringData"]
             .into_iter()
             .filter_map(|field| manifest.get(field)?.as_object());
-        for value in values.flatten().map(|(_, value)| {
+        let text = |value: &Value| {
             value
                 .as_str()
                 .map_or_else(|| value.to_string(), String::from)
-        }) {
-            if value.len() >= SHORTEST_SECRET {
-                status.message = status.message.replace(&value, "++++++++");
-            }
+        };
+        let mut values = Vec::from_iter(values.flat_map(|map| map.values()).map(text));
+        // The longest first, in case one value contains another.
+        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        for value in values.iter().filter(|value| value.len() >= SHORTEST_SECRET) {
+            status.message = status.message.replace(value, "++++++++");
         }
     }
     Error::Api(status)
@@ -63,7 +65,7 @@ mod tests {
 
     #[track_caller]
     fn check(kind: &str, message: &str, expected: &str) {
-        let manifest = json!({"apiVersion": "v1", "kind": kind, "stringData": {"a": "hunter2", "pin": 123456}});
+        let manifest = json!({"apiVersion": "v1", "kind": kind, "stringData": {"a": "hunter2", "pin": 123456, "url": "db://open:sesame@hunter2"}});
         let error = Status {
             message: message.into(),
             ..Status::default()
@@ -74,6 +76,11 @@ mod tests {
 
     #[test]
     fn a_secret_is_not_quoted_in_any_form() {
+        check(
+            "Secret",
+            "denied: db://open:sesame@hunter2",
+            "denied: ++++++++",
+        );
         check(
             "Secret",
             r#"Invalid value: "map[data:map[live:b2xk]]": bad"#,

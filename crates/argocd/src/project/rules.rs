@@ -43,6 +43,11 @@ impl Signed {
     fn admits(&self, text: &str) -> bool {
         self.glob.error().is_none() && self.glob.matches(text) != self.is_denial
     }
+
+    /// For a pattern that says where a prohibition applies.
+    fn may_admit(&self, text: &str) -> bool {
+        self.glob.error().is_some() || self.admits(text)
+    }
 }
 
 #[derive(Debug)]
@@ -115,8 +120,10 @@ impl Destinations {
             if (by_server || by_name) && by_namespace {
                 is_permitted = true;
             } else if (rule.name.is_denial && !by_name)
-                || (rule.server.is_denial && !by_server && by_namespace)
-                || (rule.namespace.is_denial && !by_namespace && by_server)
+                || (rule.server.is_denial && !by_server && rule.namespace.may_admit(namespace))
+                || (rule.namespace.is_denial
+                    && !by_namespace
+                    && rule.server.may_admit(&cluster.server))
             {
                 return false;
             }

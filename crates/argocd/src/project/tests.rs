@@ -53,6 +53,18 @@ fn destinations_need_a_match_and_no_veto() {
     };
     let all = json!({"server": "*", "namespace": "*"});
     check(json!([]), "a", "x", false);
+    check(
+        json!([all, {"server": "https://[a", "namespace": "!x"}]),
+        "a",
+        "x",
+        false,
+    );
+    check(
+        json!([all, {"server": "!https://a", "namespace": "[x"}]),
+        "a",
+        "x",
+        false,
+    );
     check(json!([{"name": "a*", "namespace": "x"}]), "ab", "x", true);
     check(json!([{"name": "a*", "namespace": "x"}]), "ab", "y", false);
     check(
