@@ -14,30 +14,39 @@ pub struct UpdateFilter {
     /// `None` when every update counts.
     rules: Option<Vec<IgnoreRule>>,
     jq_timeout: Duration,
+    problems: Vec<String>,
 }
 
 impl UpdateFilter {
-    /// An expression that does not compile turns the filter off: a refresh too many does no harm.
+    /// A rule that does not compile is left out: a refresh too many does no harm.
     pub fn new(settings: &Settings, jq_timeout: Duration) -> Self {
-        let mut rules = Vec::new();
+        let (mut rules, mut problems) = (Vec::new(), Vec::new());
         for (kinds, customized) in &settings.overrides {
-            rules.push(IgnoreRule::of_settings(
-                kinds,
-                &customized.ignore_resource_updates,
-            ));
-            if settings.compare.ignore_differences_on_resource_updates {
-                rules.push(IgnoreRule::of_settings(
-                    kinds,
-                    &customized.ignore_differences,
-                ));
+            let differences = Some(&customized.ignore_differences)
+                .filter(|_| settings.compare.ignore_differences_on_resource_updates);
+            for fields in [&customized.ignore_resource_updates]
+                .into_iter()
+                .chain(differences)
+            {
+                match IgnoreRule::of_settings(kinds, fields) {
+                    Ok(rule) if rule.removes_nothing() => {}
+                    Ok(rule) => rules.push(rule),
+                    Err(error) => problems.push(format!(
+                        "a rule for {kinds} is left out, so every update that it would ignore causes a refresh: {error}"
+                    )),
+                }
             }
         }
-        rules.retain(|rule| !rule.as_ref().is_ok_and(IgnoreRule::removes_nothing));
-        let rules: Option<_> = rules.into_iter().map(Result::ok).collect();
         Self {
-            rules: rules.filter(|_| settings.ignore_resource_updates),
+            rules: settings.ignore_resource_updates.then_some(rules),
             jq_timeout,
+            problems,
         }
+    }
+
+    /// A sentence for each rule that was left out.
+    pub fn problems(&self) -> &[String] {
+        &self.problems
     }
 
     /// Whether updates to this object may be skipped at all. An untracked object has to ask for it.

@@ -166,7 +166,7 @@ async fn is_allowed(
     Ok(serde_json::from_slice::<Value>(&answer)?["status"]["allowed"] == true)
 }
 
-/// What to do about rules that are missing, as one sentence.
+/// What to do about rules that are missing.
 pub fn remedy(missing: &[Rule], namespace: &str) -> String {
     let places = [
         (false, format!("a Role in the namespace {namespace}")),
@@ -179,8 +179,15 @@ pub fn remedy(missing: &[Rule], namespace: &str) -> String {
         let rules: Vec<_> = rules.map(Rule::to_string).collect();
         (!rules.is_empty()).then(|| format!("{place} with the rules [{}]", rules.join(", ")))
     });
+    // Which namespaces those are is known only once Applications can be listed.
+    let writes = match missing.iter().any(|rule| rule.is_cluster_wide) {
+        true => {
+            "In each other namespace of Applications, a controller also needs get and patch on applications and create on events. "
+        }
+        false => "",
+    };
     format!(
-        "Bind it to {}",
+        "{writes}Bind it to {}",
         additions.collect::<Vec<_>>().join(", and to ")
     )
 }

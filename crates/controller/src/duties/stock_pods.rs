@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use crate::hub::{Mirror, follow};
 use crate::{StartError, World};
 
-const STOCK_NAME: &str = "argocd-application-controller";
+/// Charts put a prefix of their own before it, in labels and in the container's name.
+const COMPONENT: &str = "application-controller";
 
 /// A pod of the controller's workload, whichever program it runs.
 #[derive(Debug, PartialEq, Eq)]
@@ -65,16 +66,12 @@ pub(crate) async fn watch(
 }
 
 fn controller_pod(pod: &Value, workload: &str) -> Option<ControllerPod> {
-    let is_controller = pod
-        .label("app.kubernetes.io/name")
-        .is_some_and(|name| name == workload || name == STOCK_NAME)
-        || pod.label("app.kubernetes.io/component") == Some("application-controller");
     let containers = pod.list_at(&["spec", "containers"]);
-    let controller = containers.iter().find(|container| {
-        container
-            .str_at(&["name"])
-            .ends_with("application-controller")
-    });
+    let controller = (containers.iter()).find(|it| it.str_at(&["name"]).ends_with(COMPONENT));
+    let is_controller = controller.is_some()
+        || pod.label("app.kubernetes.io/component") == Some(COMPONENT)
+        || (pod.label("app.kubernetes.io/name"))
+            .is_some_and(|name| name == workload || name.ends_with(COMPONENT));
     is_controller.then(|| ControllerPod {
         image: controller
             .or(containers.first())
@@ -109,6 +106,8 @@ mod tests {
 
     use super::*;
 
+    const STOCK_NAME: &str = "argocd-application-controller";
+
     /// Pods are `(name, name label, image, phase)`, and this replica is `c-0`.
     #[track_caller]
     fn check(pods: &[(&str, &str, &str, &str)], expected: &[&str]) {
@@ -116,7 +115,7 @@ mod tests {
             .map(|(name, label, image, phase)| {
                 let pod = json!({
                     "metadata": {"labels": {"app.kubernetes.io/name": label}},
-                    "spec": {"containers": [{"name": "proxy", "image": "mesh"}, {"name": STOCK_NAME, "image": image}]},
+                    "spec": {"containers": [{"name": "proxy", "image": "mesh"}, {"name": label, "image": image}]},
                     "status": {"phase": phase},
                 });
                 (name.to_string(), controller_pod(&pod, "mine"))
@@ -131,8 +130,9 @@ mod tests {
             &[
                 ("c-1", STOCK_NAME, "argocd:v3", "Pending"),
                 ("c-2", "mine", "argocd:v3", "Running"),
+                ("c-3", "prod-application-controller", "argocd:v3", "Running"),
             ],
-            &["c-1", "c-2"],
+            &["c-1", "c-2", "c-3"],
         );
         check(
             &[

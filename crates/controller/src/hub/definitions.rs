@@ -34,6 +34,7 @@ pub struct Compiled {
     pub assessor: Arc<Assessor>,
     pub diff_rules: Arc<Rules>,
     pub cache_rules: Arc<CacheRules>,
+    problems: Vec<Problem>,
 }
 
 /// The stored objects. One that cannot be decoded is `None`.
@@ -95,6 +96,7 @@ impl Compiler {
         );
 
         let problems = (settings_problem.iter().chain(clusters.problems()).cloned())
+            .chain(compiled.problems.clone())
             .chain(repositories.problems())
             .chain(projects.problems())
             .chain(undecoded("Secret", &inputs.secrets))
@@ -114,7 +116,13 @@ impl Compiler {
         let settings = Arc::new(settings);
         let assessor = Arc::new(Assessor::new(self.scripts.clone(), &settings));
         let updates = UpdateFilter::new(&settings, self.jq_timeout);
+        let problem = |message: &String| Problem {
+            kind: "ConfigMap",
+            name: SETTINGS_CONFIG_MAP.into(),
+            message: message.clone(),
+        };
         Compiled {
+            problems: updates.problems().iter().map(problem).collect(),
             diff_rules: Arc::new(Rules::new(&settings, self.jq_timeout)),
             cache_rules: Arc::new(CacheRules::new(settings.clone(), assessor.clone(), updates)),
             assessor,

@@ -210,11 +210,11 @@ fn only_tracked_objects_and_volunteers_have_updates_skipped() {
             false,
         ),
         (
-            "{resource.customizations.ignoreResourceUpdates.all: 'jqPathExpressions: [nonsense]'}",
+            "{resource.customizations.ignoreResourceUpdates.Secret: 'jqPathExpressions: [nonsense]'}",
             "v1/Pod",
             "",
             true,
-            false,
+            true,
         ),
     ] {
         let filter = UpdateFilter::new(&settings(data), AMPLE);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
+use super::ignored::Ignored;
 use crate::kubectl::{KubeFlags, duration};
 use crate::logging::{LogFormat, LogLevel};
 
@@ -33,7 +34,7 @@ pub struct Flags {
     #[command(flatten)]
     pub kube: KubeFlags,
     #[command(flatten)]
-    _ignored: Ignored,
+    pub(super) ignored: Ignored,
 }
 
 #[derive(Args, Debug)]
@@ -289,40 +290,4 @@ pub struct Observability {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_OTLP_ATTRS")]
     pub otlp_attrs: Vec<String>,
-}
-
-/// These tune parts of stock that Tiphys does not have, or have no effect in stock either.
-#[derive(Debug)]
-struct Ignored;
-
-const IGNORED: [&str; 9] = [
-    "commit-server",
-    "gloglevel",
-    "self-heal-backoff-cooldown-seconds",
-    "wq-backoff-factor",
-    "wq-basedelay-ns",
-    "wq-bucket-qps",
-    "wq-bucket-size",
-    "wq-cooldown-ns",
-    "wq-maxdelay-ns",
-];
-
-impl Args for Ignored {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(IGNORED.map(|name| clap::Arg::new(name).long(name).hide(true)))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for Ignored {
-    fn from_arg_matches(_: &clap::ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self)
-    }
-
-    fn update_from_arg_matches(&mut self, _: &clap::ArgMatches) -> Result<(), clap::Error> {
-        Ok(())
-    }
 }

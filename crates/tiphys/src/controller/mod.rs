@@ -3,6 +3,7 @@
 mod env;
 mod flags;
 mod http;
+mod ignored;
 mod page;
 mod settings;
 #[cfg(test)]
@@ -41,9 +42,7 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
     let mut stop = pin!(server::stop_signal()?);
     let edges = edges(flags, env)?;
     let config = flags.config(env, edges.hub.namespace())?;
-    for name in env.take_rejected() {
-        warn!("the value of {name} is malformed or out of range, so the default is used");
-    }
+    flags.disregarded(env).iter().for_each(|it| warn!("{it}"));
     let address = (
         flags.observability.metrics_address,
         flags.observability.metrics_port,
@@ -65,8 +64,11 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
     tokio::spawn(axum::serve(listener, routes).into_future());
 
     let starting = async {
-        preflight::before_start(&Connection::new(&edges.hub)?, flags, &config, Role::Tiphys)
-            .await?;
+        let hub = Connection::new(&edges.hub)?;
+        preflight::before_start(&hub, flags, &config, Role::Tiphys).await?;
+        if flags.work.argocd_version.is_none() {
+            tokio::spawn(preflight::watch_version(hub, config.namespace.clone()));
+        }
         anyhow::Ok(Controller::start(config, edges).await?)
     };
     let controller = tokio::select! {

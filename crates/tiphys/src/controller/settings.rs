@@ -32,11 +32,7 @@ impl Flags {
             application_namespaces: listed(&work.application_namespaces),
             adopted_only: self.sharding.adopted_only,
             workload_name: workload_name(env),
-            resync: Resync {
-                period: unless_zero(work.app_resync),
-                jitter: seconds(work.app_resync_jitter),
-                hard_period: unless_zero(work.app_hard_resync),
-            },
+            resync: self.resync(),
             repo_error_grace: seconds(work.repo_error_grace_period_seconds),
             self_heal: match unless_zero(work.self_heal_backoff_timeout_seconds) {
                 Some(first) => SelfHeal::Backoff {
@@ -72,6 +68,26 @@ impl Flags {
                 .unwrap_or(0),
             ..default
         })
+    }
+
+    pub fn resync(&self) -> Resync {
+        Resync {
+            period: unless_zero(self.work.app_resync),
+            jitter: seconds(self.work.app_resync_jitter),
+            hard_period: unless_zero(self.work.app_hard_resync),
+        }
+    }
+
+    /// Reads the settings as a start would, but no file. Returns what is [disregarded](Self::disregarded).
+    pub fn rehearse(&self, env: &Env, namespace: &str) -> anyhow::Result<Vec<String>> {
+        self.config(env, namespace)?;
+        self.fleet(env)?;
+        self.limits(env);
+        self.repo_server(env);
+        if self.redis.redis_use_tls {
+            redis_tls(&self.redis)?;
+        }
+        Ok(self.disregarded(env))
     }
 
     pub fn fleet(&self, env: &Env) -> anyhow::Result<tiphys_fleet::Config> {

@@ -19,11 +19,19 @@ use crate::plan::{Scenario, WhatIf};
 const SKEW_RATIO: f64 = 1.5;
 const SKEW_APPLICATIONS: f64 = 50.0;
 
+/// In a rolling update a new pod waits for its predecessor's heartbeat to expire.
+const POD_PATIENCE: Duration = Duration::from_secs(300);
+
 impl Examination<'_> {
     pub fn setup(&self) -> Vec<Finding> {
         let secrets = self.install.secrets.iter().flatten();
         let pins = secrets.filter_map(|secret| self.bad_pin(secret));
-        let others = [self.replica_count(), self.shard_map(), self.skew()];
+        let others = [
+            self.replica_count(),
+            self.shard_map(),
+            self.unlisted_pods(),
+            self.skew(),
+        ];
         (pins.chain(others.into_iter().flatten()))
             .chain(self.bad_secrets())
             .chain(self.unresolved())
@@ -138,6 +146,37 @@ impl Examination<'_> {
             remedy: "Bring the Deployment back to its full number of ready pods. If the entry \
                      stays dead, restart them all."
                 .into(),
+        })
+    }
+
+    /// A pod that was frozen until another took its shard goes on with that shard when it wakes.
+    fn unlisted_pods(&self) -> Option<Finding> {
+        let slots = self.install.shard_map()?.ok()?;
+        let is_unlisted = |name: &str| slots.iter().all(|slot| slot.controller_name != name);
+        let (objects, observed): (Vec<_>, Vec<_>) = (self.install.pods.iter())
+            .map(|(name, &started)| (name, self.now.since(started)))
+            .filter(|&(name, uptime)| uptime > POD_PATIENCE && is_unlisted(name))
+            .map(|(name, uptime)| {
+                let observed = format!(
+                    "{name} has run for {}, and {SHARD_MAP} does not name it",
+                    age(uptime)
+                );
+                (format!("Pod {name}"), observed)
+            })
+            .unzip();
+        (!objects.is_empty() && !self.install.runs_tiphys()).then(|| Finding {
+            kind: Kind::ShardMap,
+            summary: format!("{} without a shard", count(objects.len(), "controller pod")),
+            objects,
+            observed,
+            computed: vec![
+                "if it held a shard before, that shard's Applications have two owners".into(),
+            ],
+            cause:
+                "It was frozen or cut off until another pod took its shard, or it started while \
+                    every shard was taken."
+                    .into(),
+            remedy: "Delete the pod.".into(),
         })
     }
 

@@ -182,6 +182,35 @@ fn a_dead_entry_in_the_shard_map_matters_in_dynamic_mode_only() {
 }
 
 #[test]
+fn a_pod_outside_the_shard_map_is_reported_once_it_has_had_time() {
+    let slots = json!([{"ShardNumber": 0, "ControllerName": "listed", "HeartbeatTime": ago(5)}]);
+    let map = config_map(
+        SHARD_MAP,
+        json!({"shardControllerMapping": slots.to_string()}),
+    );
+    let mut install = install([healthy(), vec![map]].concat());
+    let pods = [("listed", 900), ("new", 60), ("woken", 900)];
+    install.pods = pods.map(|(name, age)| (name.to_owned(), ago(age))).into();
+    let findings = Examination::new(&install, None, ago(0)).report().findings;
+    assert_eq!(
+        Vec::from_iter(findings.iter().map(|it| &it.objects)),
+        [&["Pod woken"]]
+    );
+}
+
+#[test]
+fn the_workloads_own_period_decides_what_is_stale() {
+    let mut workload = stateful_set(2, &[("ARGOCD_CONTROLLER_REPLICAS", "2")]);
+    let old = checked("a-0", "a", 3_000);
+    assert_eq!(
+        report(vec![workload.clone(), old.clone()]).findings.len(),
+        1
+    );
+    workload["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["--app-resync=3600"]);
+    check(vec![workload, old], &[]);
+}
+
+#[test]
 fn skew_is_reported_when_it_is_large_and_can_be_helped() {
     check(
         fleet(3, &[("a", 10), ("b", 50), ("c", 500)]),

@@ -1,5 +1,7 @@
 //! Reads an install from its hub. Only the Applications are needed; the rest is taken if allowed.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, ensure};
 use futures::StreamExt;
 use serde_json::Value;
@@ -8,7 +10,7 @@ use tiphys_cluster::{Collection, Connection, Error, Resource, WatchEvent, watch}
 use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
 
-use super::{App, Install, SHARD_MAP, workload};
+use super::{App, Install, SHARD_MAP, Workload, workload};
 use crate::kubectl::Hub;
 
 impl Install {
@@ -20,7 +22,8 @@ impl Install {
         let workloads = |kind, plural| {
             let (key, value) = workload::LABEL;
             let all = Resource::namespaced("apps/v1", kind, plural).within(namespace);
-            list(connection, all.labels(format!("{key}={value}")), Some)
+            let selector = format!("{key} in ({value},{})", workload::OUR_NAME);
+            list(connection, all.labels(selector), Some)
         };
         let secrets = Resource::secrets().within(namespace);
         let secrets = secrets.labels(format!("{}=cluster", label::SECRET_TYPE));
@@ -55,6 +58,16 @@ impl Install {
                 .flatten(),
         );
         this.derive(&workloads);
+        if this.workload.as_ref().is_some_and(Workload::is_dynamic) {
+            let (key, value) = workload::LABEL;
+            let pods = Resource::pods()
+                .within(namespace)
+                .labels(format!("{key}={value}"));
+            let pods = list(connection, pods, |pod| super::running_pod(&pod)).await;
+            let lost = format!("a pod that {SHARD_MAP} has dropped goes unnoticed");
+            this.pods =
+                BTreeMap::from_iter(this.if_allowed(pods, "Pods", &lost)?.unwrap_or_default());
+        }
         let lost = "the ownership records of Tiphys, if there are any, are not read";
         this.fleet = this.if_allowed(fleet, "Leases", lost)?.unwrap_or_default();
         this.apps = this

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tiphys_argocd::{Clusters, Secret, SecretObject, Time, go};
+use tiphys_argocd::{Clusters, Secret, SecretObject, Time};
+use tiphys_controller::stale_after;
 use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
 
@@ -24,6 +25,7 @@ pub use self::owners::{Standing, is_silent, wall_time};
 pub use self::site::Site;
 pub use self::workload::Workload;
 
+use crate::controller::Env;
 use crate::rights::{Needs, Role};
 
 pub const SHARD_MAP: &str = "argocd-app-controller-shard-cm";
@@ -42,6 +44,8 @@ pub struct Install {
     pub config_maps: BTreeMap<String, BTreeMap<String, String>>,
     /// The controller's StatefulSet or Deployment.
     pub workload: Option<Workload>,
+    /// When each of its running pods started, by name. Read in dynamic mode only.
+    pub pods: BTreeMap<String, Time>,
     /// The ownership records. They are empty under stock.
     pub fleet: FleetView,
     /// What could not be read, each as a sentence that says what is lost by it.
@@ -89,24 +93,39 @@ impl Install {
                 .get(key)
                 .map(String::as_str)
         };
-        let seconds = |key, default| {
-            setting(key)
-                .and_then(go::parse_duration)
-                .unwrap_or(Duration::from_secs(default))
-        };
-        let period = seconds("timeout.reconciliation", 120);
-        let longest = period + seconds("timeout.reconciliation.jitter", 60);
-        self.stale_after = (!period.is_zero()).then(|| DEFAULT_STALE_AFTER.max(3 * longest));
-
         let local_enabled = setting("cluster.inClusterEnabled") != Some("false");
         self.clusters = Clusters::new(self.secrets.iter().flatten(), local_enabled);
 
-        // A switch of mode may have left a second workload behind, scaled to nothing.
         let workloads = workloads
             .iter()
             .filter_map(|it| Workload::of(it, &self.config_maps));
-        self.workload = workloads.max_by_key(|workload| workload.replicas);
+        let workload = workloads.max_by_key(Workload::rank);
+
+        // Stock's manifests pass these on from argocd-cm, which serves if the workload is unknown.
+        let passed_on = [
+            ("ARGOCD_RECONCILIATION_TIMEOUT", "timeout.reconciliation"),
+            (
+                "ARGOCD_RECONCILIATION_JITTER",
+                "timeout.reconciliation.jitter",
+            ),
+        ];
+        let passed_on = (passed_on.into_iter())
+            .filter_map(|(name, key)| Some((name.into(), setting(key)?.into())));
+        let known = workload.clone().unwrap_or_default();
+        let env = Env::new(passed_on.chain(known.env.clone()));
+        let flags = known
+            .flags(&env)
+            .or_else(|_| Workload::default().flags(&env));
+        let resync = flags.map(|flags| flags.resync()).unwrap_or_default();
+        self.stale_after = stale_after(resync).map(|limit| limit.max(DEFAULT_STALE_AFTER));
+        self.workload = workload;
     }
+}
+
+/// The name and the start of a pod that is running.
+fn running_pod(pod: &Value) -> Option<(String, Time)> {
+    let started = Time::parse(pod.str_at(&["status", "startTime"]))?;
+    (pod.str_at(&["status", "phase"]) == "Running").then(|| (pod.name().to_owned(), started))
 }
 
 /// `None` if it is not a Secret that Kubernetes would accept.

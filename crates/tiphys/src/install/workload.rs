@@ -15,6 +15,9 @@ use crate::controller::{Env, Flags};
 /// Stock's manifests and chart both label the workload so, whatever they name it.
 pub const LABEL: (&str, &str) = ("app.kubernetes.io/name", "argocd-application-controller");
 
+/// That of Tiphys's own chart.
+pub const OUR_NAME: &str = "tiphys";
+
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub kind: String,
@@ -25,6 +28,10 @@ pub struct Workload {
     pub args: Vec<String>,
     /// Without the variables that come from Secrets or from the pod's own fields.
     pub env: BTreeMap<String, String>,
+    /// What comes from Secrets and may be a setting.
+    pub hidden: Vec<String>,
+    /// Whether it is that of Tiphys's own chart in the mode `sole`.
+    pub is_ours: bool,
 }
 
 impl Workload {
@@ -40,7 +47,11 @@ impl Workload {
             .iter()
             .find(is_controller)
             .or(containers.first())?;
-        if object.label(LABEL.0) != Some(LABEL.1) && object.name() != LABEL.1 {
+        let has_arg = |wanted: &str| container.list_at(&["args"]).iter().any(|arg| arg == wanted);
+        let is_ours = object.label(LABEL.0) == Some(OUR_NAME)
+            && has_arg("controller")
+            && !has_arg("--adopted-only");
+        if !is_ours && object.label(LABEL.0) != Some(LABEL.1) && object.name() != LABEL.1 {
             return None;
         }
 
@@ -77,7 +88,15 @@ impl Workload {
                 .to_owned(),
             args: args.filter_map(super::text).collect(),
             env: imported.chain(listed).collect(),
+            hidden: hidden_settings(container).collect(),
+            is_ours,
         })
+    }
+
+    /// Of several, the highest is at work. Tiphys stands aside for stock, and a switch of mode may
+    /// have left a workload behind, scaled to nothing.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.replicas > 0, !self.is_ours, self.replicas)
     }
 
     /// Its arguments, as `tiphys controller` would read them in its pods.
@@ -151,6 +170,19 @@ impl Workload {
     }
 }
 
+fn hidden_settings(container: &Value) -> impl Iterator<Item = String> {
+    let imports = container.list_at(&["envFrom"]).iter();
+    let imports =
+        imports.filter_map(|it| Some(format!("the Secret {}", it["secretRef"]["name"].as_str()?)));
+    let variables = container.list_at(&["env"]).iter();
+    let names = variables
+        .filter(|it| it["valueFrom"]["secretKeyRef"].is_object())
+        .map(|it| it.str_at(&["name"]));
+    let settings =
+        names.filter(|name| name.starts_with("ARGOCD_") && !name.ends_with("_OTLP_HEADERS"));
+    imports.chain(settings.map(|name| format!("the secret value of {name}")))
+}
+
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.name)
@@ -175,6 +207,44 @@ mod tests {
         });
         let workload = Workload::of(&object, &[("params".into(), params.into())].into()).unwrap();
         assert_eq!((workload.method(), workload.shard_count()), expected);
+    }
+
+    fn workload(name: &str, replicas: u32, container: Value) -> Option<Workload> {
+        let object = json!({
+            "metadata": {"labels": {LABEL.0: name}},
+            "spec": {"replicas": replicas, "template": {"spec": {"containers": [container]}}},
+        });
+        Workload::of(&object, &BTreeMap::new())
+    }
+
+    #[test]
+    fn our_chart_counts_once_it_is_the_sole_controller() {
+        let ours = |args: &[&str]| workload(OUR_NAME, 2, json!({"args": args}));
+        assert!(
+            ours(&["shadow"])
+                .or(ours(&["controller", "--adopted-only"]))
+                .is_none()
+        );
+        let sole = ours(&["controller"]).unwrap();
+        let outranks =
+            |replicas| workload(LABEL.1, replicas, json!({})).unwrap().rank() > sole.rank();
+        assert_eq!([outranks(1), outranks(0)], [true, false]);
+    }
+
+    #[test]
+    fn settings_from_secrets_are_named_but_credentials_are_not() {
+        let secret = |name| json!({"name": name, "valueFrom": {"secretKeyRef": {}}});
+        let container = json!({
+            "env": [secret("REDIS_PASSWORD"), secret("ARGOCD_HYDRATOR_ENABLED")],
+            "envFrom": [{"secretRef": {"name": "more"}}],
+        });
+        assert_eq!(
+            workload(LABEL.1, 1, container).unwrap().hidden,
+            [
+                "the Secret more",
+                "the secret value of ARGOCD_HYDRATOR_ENABLED"
+            ]
+        );
     }
 
     #[test]

@@ -17,7 +17,7 @@ use tiphys_argocd::{SETTINGS_CONFIG_MAP, Settings};
 use tiphys_cluster::Resource;
 use tiphys_object::Manifest;
 
-pub use self::start::before_start;
+pub use self::start::{before_start, watch_version};
 pub use self::version::Version;
 use crate::install::{Install, Workload, list};
 use crate::kubectl::{Hub, KubeFlags};

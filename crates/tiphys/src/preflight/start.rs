@@ -1,15 +1,16 @@
 //! The checks that stop a replica before it does anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use serde_json::Value;
 use tiphys_argocd::SETTINGS_CONFIG_MAP;
 use tiphys_cluster::{Connection, Error, Resource};
 use tiphys_controller::Config;
-use tracing::info;
+use tracing::{error, info};
 
-use super::version;
+use super::version::{self, Version};
 use crate::controller::Flags;
 use crate::install::{SHARD_MAP, list, texts};
 use crate::rights::{Needs, Role, remedy};
@@ -31,7 +32,7 @@ pub async fn before_start(
             }
             verdict => return verdict,
         }
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
@@ -67,13 +68,39 @@ async fn check(hub: &Connection, flags: &Flags, config: &Config, role: Role) -> 
         );
         return Ok(());
     }
-    let settings = config_map(hub, namespace, SETTINGS_CONFIG_MAP)
-        .await?
-        .unwrap_or_default();
-    match Vec::from_iter(versions.iter().flat_map(|it| it.hazards(&settings))) {
-        hazards if hazards.is_empty() => Ok(()),
-        hazards => bail!("{}", hazards.join(". ")),
+    let hazards = hazards(hub, namespace, &versions).await?;
+    ensure!(hazards.is_empty(), "{}", hazards.join(". "));
+    Ok(())
+}
+
+/// Argo CD can be upgraded beside a running replica. Stopping then would be an outage that nobody
+/// asked for, so the replica goes on, and keeps saying what is unsafe.
+pub async fn watch_version(hub: Connection, namespace: String) {
+    const PERIOD: Duration = Duration::from_secs(300);
+    loop {
+        tokio::time::sleep(PERIOD).await;
+        // The watches report a hub that is away.
+        let versions = version::running(&hub, &namespace).await.unwrap_or_default();
+        for hazard in hazards(&hub, &namespace, &versions)
+            .await
+            .unwrap_or_default()
+        {
+            error!("{hazard}. Until then no replica will start");
+        }
     }
+}
+
+async fn hazards(
+    hub: &Connection,
+    namespace: &str,
+    versions: &BTreeSet<Version>,
+) -> Result<Vec<String>, Error> {
+    let settings = config_map(hub, namespace, SETTINGS_CONFIG_MAP).await?;
+    let settings = settings.unwrap_or_default();
+    Ok(versions
+        .iter()
+        .flat_map(|it| it.hazards(&settings))
+        .collect())
 }
 
 async fn config_map(

@@ -11,7 +11,8 @@ use tiphys_argocd::{
     AppProject, Application, Clusters, Problem, Projects, Repositories, SETTINGS_CONFIG_MAP,
     SecretObject, Settings,
 };
-use tiphys_diff::{Differ, Rules};
+use tiphys_diff::{Differ, Rules, UpdateFilter};
+use tiphys_health::Assessor;
 use tiphys_object::Manifest;
 
 use super::version::{CURRENT, V3, Version};
@@ -27,20 +28,23 @@ pub fn workload(workload: &Workload, namespace: &str) -> Vec<Finding> {
     let finding = |level, message| Finding::new(level, workload, message);
     let env = Env::new(workload.env.clone());
     let mut findings = Vec::new();
-    if let Err(error) = workload
+    match workload
         .flags(&env)
-        .and_then(|flags| flags.config(&env, namespace))
+        .and_then(|flags| flags.rehearse(&env, namespace))
     {
-        findings.push(finding(
+        Ok(disregarded) => findings.extend(
+            disregarded
+                .into_iter()
+                .map(|it| finding(Level::Difference, it)),
+        ),
+        Err(error) => findings.push(finding(
             Level::Blocker,
             format!("Tiphys would not start: {error:#}"),
-        ));
+        )),
     }
-    for name in env.take_rejected() {
-        findings.push(finding(
-            Level::Difference,
-            format!("the value of {name} is unusable, so the default applies"),
-        ));
+    for source in &workload.hidden {
+        let message = format!("{source} is not read here: check it against docs/configuration.md");
+        findings.push(finding(Level::Unchecked, message));
     }
     if workload.method().is_none() && workload.replicas > 1 {
         let message = "no sharding method is set, which means legacy to stock and balanced to Tiphys: clusters will move between replicas";
@@ -71,15 +75,22 @@ pub fn settings(
             format!("every comparison would fail: {error}"),
         ));
     }
-    for (kinds, _) in settings
-        .overrides
-        .iter()
-        .filter(|(_, it)| !it.health_lua.is_empty())
-    {
-        let message = format!(
-            "the health script for {kinds} would run on Lua 5.2 instead of gopher-lua: `tiphys shadow` shows whether it agrees"
-        );
-        findings.push(Finding::new(Level::Difference, &object, message));
+    for problem in UpdateFilter::new(&settings, JQ_TIMEOUT).problems() {
+        findings.push(Finding::new(Level::Difference, &object, problem));
+    }
+    for (kinds, error) in Assessor::new(Arc::default(), &settings).compile_overrides() {
+        let (level, outcome) = match error {
+            Some(error) => (Level::Blocker, format!("does not compile: {error}")),
+            None => (
+                Level::Difference,
+                "would run on Lua 5.2 instead of gopher-lua: `tiphys shadow` shows whether it agrees".into(),
+            ),
+        };
+        findings.push(Finding::new(
+            level,
+            &object,
+            format!("the health script for {kinds} {outcome}"),
+        ));
     }
     for version in versions {
         let object = format!("Argo CD {version}");
@@ -201,9 +212,24 @@ mod tests {
         check(
             survey(
                 &["--status-processors", "$(N)", "--wq-bucket-size=5"],
-                &[("N", "50")],
+                &[
+                    ("N", "50"),
+                    ("REDIS_RETRY_COUNT", "5"),
+                    ("ARGOCD_CLUSTER_CACHE_LIST_PAGE_SIZE", "9"),
+                ],
             ),
-            &[],
+            &[
+                (Level::Difference, "--wq-bucket-size"),
+                (Level::Difference, "REDIS_RETRY_COUNT"),
+            ],
+        );
+        check(
+            survey(&[], &[("ARGOCD_K8S_CLIENT_QPS", "fast")]),
+            &[(Level::Difference, "ARGOCD_K8S_CLIENT_QPS")],
+        );
+        check(
+            survey(&["--redis-use-tls", "--redis-client-certificate=a"], &[]),
+            &[(Level::Blocker, "--redis-client-key")],
         );
         check(
             survey(&["--no-such-flag"], &[]),
@@ -234,7 +260,14 @@ mod tests {
                 "resource.customizations.ignoreDifferences.all",
                 "jqPathExpressions: ['.[']",
             ),
-            &[(Level::Blocker, "every comparison")],
+            &[
+                (Level::Blocker, "every comparison"),
+                (Level::Difference, "every update"),
+            ],
+        );
+        check(
+            survey("resource.customizations.health.Pod", "return {"),
+            &[(Level::Blocker, "does not compile")],
         );
         check(
             survey("resource.customizations.health.Pod", "return {}"),

@@ -82,6 +82,9 @@ pub async fn run(flags: Flags, env: &Env) -> anyhow::Result<Outcome> {
 async fn start(flags: &Flags, env: &Env) -> anyhow::Result<Shadow> {
     let edges = controller::edges(&flags.controller, env)?;
     let config = flags.controller.config(env, edges.hub.namespace())?;
+    for sentence in flags.controller.disregarded(env) {
+        tracing::warn!("{sentence}");
+    }
     let hub = Connection::new(&edges.hub)?;
     preflight::before_start(&hub, &flags.controller, &config, Role::Shadow).await?;
     let options = ShadowOptions {

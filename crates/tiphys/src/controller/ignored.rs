@@ -1,0 +1,76 @@
+//! Settings that are accepted so that stock's manifests start, but have no effect.
+
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+
+use super::{Env, Flags};
+
+/// These tune parts of stock that Tiphys does not have.
+const FLAGS: [&str; 7] = [
+    "self-heal-backoff-cooldown-seconds",
+    "wq-backoff-factor",
+    "wq-basedelay-ns",
+    "wq-bucket-qps",
+    "wq-bucket-size",
+    "wq-cooldown-ns",
+    "wq-maxdelay-ns",
+];
+/// Nobody can miss these: the hydrator is refused, and there is no Go client to log.
+const HARMLESS_FLAGS: [&str; 2] = ["commit-server", "gloglevel"];
+
+const VARIABLE_PREFIXES: [&str; 6] = [
+    "ARGOCD_CLUSTER_CACHE_",
+    "ARGOCD_CONTROLLER_HEARTBEAT_TIME",
+    "ARGOCD_K8SCLIENT_RETRY_",
+    "ARGOCD_K8S_TCP_",
+    "REDIS_RETRY_COUNT",
+    "WORKQUEUE_",
+];
+const HONOURED_VARIABLE: &str = "ARGOCD_CLUSTER_CACHE_LIST_PAGE_SIZE";
+
+/// Those of [`FLAGS`] that were given.
+#[derive(Debug)]
+pub(super) struct Ignored(Vec<&'static str>);
+
+impl Flags {
+    /// A sentence for each setting that has no effect. Ask once the others have been read.
+    pub fn disregarded(&self, env: &Env) -> Vec<String> {
+        let flags = self.ignored.0.iter().map(|name| format!("--{name}"));
+        let variables = env.names().filter(|&name| {
+            name != HONOURED_VARIABLE && VARIABLE_PREFIXES.iter().any(|it| name.starts_with(it))
+        });
+        let ignored = (flags.chain(variables.map(str::to_owned))).map(|name| {
+            format!("{name} is ignored: it tunes a part of stock that Tiphys does not have")
+        });
+        let rejected = (env.take_rejected().into_iter()).map(|name| {
+            format!("the value of {name} is malformed or out of range, so the default is used")
+        });
+        ignored.chain(rejected).collect()
+    }
+}
+
+impl Args for Ignored {
+    fn augment_args(command: Command) -> Command {
+        let names = FLAGS.iter().chain(&HARMLESS_FLAGS);
+        command.args(names.map(|name| Arg::new(name).long(name).hide(true)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Ignored {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(
+            FLAGS
+                .into_iter()
+                .filter(|name| matches.contains_id(name))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
