@@ -23,6 +23,8 @@ shardingMethod: balanced
 # reads them. Repeat here whatever you give the stock controller directly.
 extraArgs: []
 extraEnv: []
+extraEnvFrom: []
+initContainers: []
 extraVolumes: []
 extraVolumeMounts: []
 
@@ -34,6 +36,9 @@ argocd:
     key: auth
 
 serviceAccount:
+  # An account to use instead of the chart's own, such as argocd-application-controller if
+  # RoleBindings or cloud trust policies name that. A shadow then has its rights to write.
+  existing: ""
   # For a cloud identity, such as eks.amazonaws.com/role-arn.
   annotations: {}
 

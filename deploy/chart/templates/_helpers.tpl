@@ -2,6 +2,10 @@
 {{ .Release.Name | trunc 40 | trimSuffix "-" }}-{{ include "tiphys.component" . }}
 {{- end }}
 
+{{- define "tiphys.account" -}}
+{{ .Values.serviceAccount.existing | default (include "tiphys.name" .) | quote }}
+{{- end }}
+
 {{- define "tiphys.component" -}}
 {{ ternary "shadow" "controller" (eq .Values.mode "shadow") }}
 {{- end }}

@@ -1,5 +1,6 @@
 {{- $shadow := eq .Values.mode "shadow" }}
 {{- $name := include "tiphys.name" . }}
+{{- if not .Values.serviceAccount.existing }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,6 +9,7 @@ metadata:
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -56,7 +58,7 @@ metadata:
   {{- include "tiphys.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "tiphys.account" . }}, namespace: {{ quote .Release.Namespace }}}
 {{- if .Values.rbac.clusterWide }}
 {{- $unique := printf "%s-%s" $name .Release.Namespace }}
 {{- $verbs := ternary "[get, list, watch]" "['*']" $shadow }}
@@ -84,5 +86,5 @@ metadata:
     {{- include "tiphys.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $unique }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "tiphys.account" . }}, namespace: {{ quote .Release.Namespace }}}
 {{- end }}
