@@ -21,6 +21,8 @@ use crate::world::Listener;
 
 /// Live changes that keep coming are gathered for up to this long before each visit.
 const LONGEST_GATHERING: Duration = Duration::from_secs(1);
+/// Pods change in flocks, and only the UI waits to hear of them.
+const TREE_GATHERING: Duration = Duration::from_millis(200);
 
 pub(crate) struct Scheduler {
     namespace: String,
@@ -279,7 +281,11 @@ impl State {
         };
         work.asked = work.asked.max(Some(level));
         let (now, destination) = (Instant::now(), work.assignment.destination.clone());
-        match work.pace.next_visit(now) {
+        let earliest = match level {
+            Level::Tree => now + TREE_GATHERING,
+            _ => now,
+        };
+        match work.pace.next_visit(now).max(earliest) {
             at if at > now => self
                 .queue
                 .push_at(key.clone(), destination, Urgency::Change, at),

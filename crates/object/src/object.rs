@@ -1,7 +1,7 @@
 //! The form in which objects are kept.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -40,6 +40,14 @@ impl From<serde_json::Error> for ParseError {
     }
 }
 
+/// Most objects are too small to repeat themselves, so they are compressed against the phrases
+/// that they have in common: plain, and as they read inside a JSON string. Nothing compressed
+/// leaves the process, so the phrases may change freely.
+static DICTIONARY: LazyLock<String> = LazyLock::new(|| {
+    const PHRASES: &str = include_str!("phrases.txt");
+    Value::from(PHRASES).to_string() + PHRASES
+});
+
 /// One object as LZ4-compressed JSON: a tenth or less of the same object as a tree of maps.
 /// Clones share the bytes.
 #[derive(Clone, PartialEq, Eq)]
@@ -48,7 +56,7 @@ pub struct Object(Arc<[u8]>);
 impl Object {
     /// Keeps JSON text as it is. It is not checked until it is parsed.
     pub fn from_json(json: &[u8]) -> Self {
-        Self(lz4_flex::compress_prepend_size(json).into())
+        Self(lz4_flex::block::compress_prepend_size_with_dict(json, DICTIONARY.as_bytes()).into())
     }
 
     pub fn from_value(value: &Value) -> Self {
@@ -56,7 +64,8 @@ impl Object {
     }
 
     pub fn to_json(&self) -> Vec<u8> {
-        lz4_flex::decompress_size_prepended(&self.0).expect("only `from_json` fills an Object")
+        lz4_flex::block::decompress_size_prepended_with_dict(&self.0, DICTIONARY.as_bytes())
+            .expect("only `from_json` fills an Object")
     }
 
     pub fn to_value(&self) -> Result<Value, ParseError> {
@@ -97,6 +106,18 @@ mod tests {
         let object = Object::from_value(&value);
         assert!(object.stored_bytes() < 200);
         assert_eq!(object.to_value(), Ok(value));
+    }
+
+    #[test]
+    fn a_small_object_shrinks_and_any_length_comes_back() {
+        let json = br#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"annotations":{"argocd.argoproj.io/tracking-id":"web"}}}"#;
+        assert!(Object::from_json(json).stored_bytes() < json.len() / 2);
+        for text in (0..json.len())
+            .map(|length| json[..length].to_vec())
+            .chain([json.repeat(2_000)])
+        {
+            assert_eq!(Object::from_json(&text).to_json(), text);
+        }
     }
 
     #[test]

@@ -50,10 +50,15 @@ enum Flow {
 
 impl Link {
     pub fn to(target: SocketAddr) -> Result<Self> {
+        Self::to_any(vec![target])
+    }
+
+    /// Leads each connection to the next of `targets`, as a Service does with its pods.
+    pub fn to_any(targets: Vec<SocketAddr>) -> Result<Self> {
         let listener = runtime::block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let address = listener.local_addr()?;
         let shared = Arc::<Shared>::default();
-        let task = runtime::spawn(accept(listener, target, shared.clone()));
+        let task = runtime::spawn(accept(listener, targets, shared.clone()));
         Ok(Self {
             address,
             shared,
@@ -113,9 +118,9 @@ impl Link {
     }
 }
 
-async fn accept(listener: TcpListener, target: SocketAddr, shared: Arc<Shared>) {
+async fn accept(listener: TcpListener, targets: Vec<SocketAddr>, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
-    loop {
+    for target in targets.into_iter().cycle() {
         let Ok((client, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;

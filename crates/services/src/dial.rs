@@ -134,11 +134,8 @@ impl Dialer {
         })
     }
 
-    /// A connection for gRPC.
-    pub async fn channel(
-        self: &Arc<Self>,
-        address: &str,
-    ) -> Result<Channel, tonic::transport::Error> {
+    /// A connection for gRPC, which its first call opens.
+    pub fn channel(self: &Arc<Self>, address: &str) -> Result<Channel, tonic::transport::Error> {
         // The dialer adds TLS itself, so tonic is told of none.
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?;
         let (dialer, address) = (self.clone(), address.to_owned());
@@ -146,7 +143,7 @@ impl Dialer {
             let (dialer, address) = (dialer.clone(), address.clone());
             async move { dialer.dial(&address).await.map(TokioIo::new) }
         });
-        endpoint.connect_with_connector(dial).await
+        Ok(endpoint.connect_with_connector_lazy(dial))
     }
 
     /// Connects to `HOST:PORT`. The addresses of a headless Service take turns at coming first.

@@ -185,7 +185,7 @@ impl Exporter {
     async fn send(&mut self, spans: Vec<Span>) -> Result<(), Box<dyn Error + Send + Sync>> {
         let channel = match self.connection.take() {
             Some(channel) => channel,
-            None => self.dialer.channel(&self.address).await?,
+            None => self.dialer.channel(&self.address)?,
         };
         let resource = Some(self.resource.clone());
         let batch = ResourceSpans {

@@ -52,6 +52,8 @@ pub fn start(format: LogFormat, level: LogLevel, traces: Option<Traces>) {
         it.is_span() && it.target().starts_with("tiphys")
     }));
     tracing_subscriber::registry()
+        // Or the HTTP/2 library would build a span for every frame, only to have it filtered out.
+        .with(ours.max(LevelFilter::INFO))
         .with(Lines(format).with_filter(filter))
         .with(traces.map(|it| it.with_filter(Targets::new().with_target("tiphys", Level::INFO))))
         .init();

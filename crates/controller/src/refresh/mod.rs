@@ -7,11 +7,11 @@ mod status;
 use std::time::{Duration, Instant};
 
 use tiphys_argocd::{Application, Condition, ConditionType, Time, Trigger, VALIDATION_CONDITIONS};
+use tiphys_object::Digest;
 use tiphys_services::{Freshness, Written};
 use tiphys_sync::{AutoSync, Circumstances, auto_sync, match_hook_finalizers};
 
 pub(crate) use self::due::{Due, Level, due, namespace_metadata_changed, until_resync};
-use self::publish::Documents;
 pub(crate) use self::status::{local_manifests, revisions_to_compare, set_unknown, unchecked};
 use crate::compare::{Comparison, Failure, Purpose, Request};
 use crate::visit::{Next, Reason, Visit, VisitError};
@@ -31,6 +31,8 @@ pub(crate) struct Memory {
     pub orphans_in: Option<String>,
     render_failing_since: Option<Instant>,
     written: Written,
+    /// Of the records from which the managed resources were last written.
+    records: Digest,
 }
 
 #[tracing::instrument(skip_all)]
@@ -76,7 +78,7 @@ pub(crate) async fn mark_unknown(
 }
 
 async fn refresh_tree(visit: &mut Visit<'_>, scope: &Scope, now: Time) -> Result<Next, VisitError> {
-    let tree = publish::publish(visit, scope, Documents::Tree).await?;
+    let tree = publish::publish(visit, scope).await?;
     let mut app = visit.app().clone();
     status::set_tree(&mut app, &tree, &scope.project, now);
     store(visit, &app).await?;
@@ -135,7 +137,7 @@ async fn refresh_fully(
         });
     }
     let tree = match comparison.blind_since() {
-        None => Some(publish::publish(visit, scope, Documents::Both).await?),
+        None => Some(publish::publish(visit, scope).await?),
         Some(_) => None,
     };
 

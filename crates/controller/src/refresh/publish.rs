@@ -2,6 +2,7 @@
 //!
 //! Redis being down stops nothing. Its client says when it is back, and everything is written then.
 
+use tiphys_object::Digest;
 use tiphys_services::{Json, Presence, RedisError};
 use tiphys_tree::{Managed, Orphans, Tree};
 
@@ -10,18 +11,7 @@ use crate::hub::AppKey;
 use crate::visit::{Visit, VisitError};
 use crate::world::{Scope, World};
 
-/// What may have changed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Documents {
-    Tree,
-    Both,
-}
-
-pub(super) async fn publish(
-    visit: &mut Visit<'_>,
-    scope: &Scope,
-    changed: Documents,
-) -> Result<Tree, VisitError> {
+pub(super) async fn publish(visit: &mut Visit<'_>, scope: &Scope) -> Result<Tree, VisitError> {
     let context = visit.context;
     let namespace = visit.app().spec.destination.namespace.clone();
     let tree = build_tree(&context.world, scope, &namespace, &visit.memory.memo);
@@ -35,19 +25,26 @@ pub(super) async fn publish(
         size => tree.split(size).iter().map(Json::of).collect(),
     };
     let (permit, instance) = (visit.permit().clone(), visit.instance());
-    let (memo, written) = (&visit.memory.memo, &mut visit.memory.refresh.written);
-    for documents in [changed, Documents::Both] {
-        let managed = (documents == Documents::Both).then(|| managed_resources(memo));
+    let (memo, known) = (&visit.memory.memo, &mut visit.memory.refresh);
+    let records = Digest::of_json(&Vec::from_iter(
+        memo.verdicts().iter().map(|it| it.record.digest()),
+    ));
+    // The managed resources are large, and are put together only if they changed or were lost.
+    for with_managed in [std::mem::take(&mut known.records) != records, true] {
+        let managed = with_managed.then(|| managed_resources(memo));
         let stored = context.redis.set_application(
             &permit,
             &instance,
-            written,
+            &mut known.written,
             Some(&parts),
             managed.as_ref(),
         );
-        if tolerate(stored.await)? != Some(Presence::Incomplete) {
-            break;
+        match tolerate(stored.await)? {
+            Some(Presence::Incomplete) => continue,
+            Some(Presence::Complete) => known.records = records,
+            None => {}
         }
+        break;
     }
     Ok(tree)
 }

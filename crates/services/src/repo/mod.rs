@@ -1,34 +1,27 @@
 //! The gRPC client of the repo-server.
 
 mod messages;
+mod pool;
 mod render;
 mod source;
 
-use std::collections::VecDeque;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
-use parking_lot::Mutex;
 pub use render::{Freshness, Render, RenderError, Rendered, RenderedSource};
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
 use tonic::Code;
 use tonic::client::Grpc;
 use tonic::transport::Channel;
 use tonic_prost::ProstCodec;
 
+use self::pool::Pool;
 use crate::dial::{Dialer, Tls, TlsError};
 
 const ATTEMPTS: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-
-/// A Service picks a pod for each connection, not for each call. So a connection carries one call
-/// at a time and is soon replaced, which spreads the load at a fraction of the handshakes that a
-/// connection per call would cost.
-const CONNECTION_CALLS: u32 = 32;
-const CONNECTION_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RepoServerConfig {
@@ -95,13 +88,7 @@ struct Shared {
     config: RepoServerConfig,
     dialer: Arc<Dialer>,
     turns: Semaphore,
-    idle: Mutex<VecDeque<Connection>>,
-}
-
-struct Connection {
-    grpc: Grpc<Channel>,
-    opened: Instant,
-    calls: u32,
+    pool: Pool,
 }
 
 impl RepoServer {
@@ -111,7 +98,7 @@ impl RepoServer {
         Ok(Self(Arc::new(Shared {
             dialer: Arc::new(Dialer::new(config.tls.as_ref(), &["h2"])?),
             turns: Semaphore::new(config.concurrency.clamp(1, Semaphore::MAX_PERMITS)),
-            idle: Mutex::default(),
+            pool: Pool::default(),
             config,
         })))
     }
@@ -171,52 +158,30 @@ impl RepoServer {
         }
         let unavailable = |error: &dyn Error| {
             // The others are likely to be as dead.
-            self.0.idle.lock().clear();
+            self.0.pool.clear();
             RpcError::unavailable(&self.0.config.address, error)
         };
-        let mut connection = self
-            .connection()
-            .await
+        let open = || self.0.dialer.channel(&self.0.config.address);
+        let channel = self
+            .0
+            .pool
+            .lend(open)
             .map_err(|error| unavailable(&error))?;
-        let (grpc, path) = (&mut connection.grpc, PathAndQuery::from_static(path));
+        let mut grpc = Grpc::new(Channel::clone(&channel)).max_decoding_message_size(limit);
+        let path = PathAndQuery::from_static(path);
         grpc.ready().await.map_err(|error| unavailable(&error))?;
         let mut request = tonic::Request::new(request);
         if let Some(parent) = crate::traces::traceparent() {
             request.metadata_mut().insert("traceparent", parent);
         }
-        let outcome = match grpc.unary(request, path, ProstCodec::default()).await {
+        match grpc.unary(request, path, ProstCodec::default()).await {
             Ok(reply) => Ok(reply.into_inner()),
             // A status that the server sent has no source.
-            Err(status) if status.source().is_some() => return Err(unavailable(&status)),
+            Err(status) if status.source().is_some() => Err(unavailable(&status)),
             Err(status) => Err(RpcError {
                 code: status.code(),
                 message: status.message().to_owned(),
             }),
-        };
-        connection.calls += 1;
-        if connection.calls < CONNECTION_CALLS {
-            self.0.idle.lock().push_back(connection);
         }
-        outcome
-    }
-
-    async fn connection(&self) -> Result<Connection, tonic::transport::Error> {
-        let Shared {
-            config,
-            dialer,
-            idle,
-            ..
-        } = &*self.0;
-        idle.lock()
-            .retain(|it| it.opened.elapsed() < CONNECTION_AGE);
-        if let Some(connection) = idle.lock().pop_front() {
-            return Ok(connection);
-        }
-        Ok(Connection {
-            grpc: Grpc::new(dialer.channel(&config.address).await?)
-                .max_decoding_message_size(config.max_message_bytes),
-            opened: Instant::now(),
-            calls: 0,
-        })
     }
 }

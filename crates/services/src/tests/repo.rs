@@ -263,6 +263,39 @@ async fn connections_are_shared_replaced_and_given_up() -> Result<()> {
 }
 
 #[tokio::test]
+async fn calls_are_spread_over_the_pods_behind_a_service() -> Result<()> {
+    const CALLS: u32 = 128;
+
+    let start = || Stock::start(Sandbox::new()?, |launch| launch);
+    let pods = [start()?, start()?];
+    let service = Link::to_any(pods.iter().map(|pod| pod.server.address()).collect())?;
+    let client = RepoServer::new(RepoServerConfig {
+        address: service.address().to_string(),
+        ..pods[0].config()
+    })?;
+    let app = pods[0].plain_app()?;
+    // One at a time, so that a single connection could carry them all.
+    for _ in 0..CALLS {
+        render(&client, &app, &Repositories::default()).await?;
+    }
+    for pod in &pods {
+        let metrics = pod.server.metrics()?;
+        let is_renders = |line: &&str| {
+            line.starts_with("grpc_server_started_total") && line.contains("\"GenerateManifest\"")
+        };
+        let calls = metrics
+            .lines()
+            .find(is_renders)
+            .and_then(|line| line.rsplit(' ').next());
+        assert!(
+            calls.and_then(|it| it.parse().ok()) >= Some(CALLS / 4),
+            "{calls:?}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_plaintext_repo_server_is_reached() -> Result<()> {
     let stock = Stock::start(Sandbox::new()?, |launch| launch.arg("--disable-tls"))?;
     let config = RepoServerConfig {
