@@ -112,7 +112,7 @@ impl Meter {
     }
 }
 
-fn usage(replicas: &[Controller]) -> Result<Usage> {
+pub fn usage(replicas: &[Controller]) -> Result<Usage> {
     replicas.iter().try_fold(Usage::default(), |sum, replica| {
         let usage = replica.usage().with_context(|| replica.log_tail())?;
         Ok(Usage {

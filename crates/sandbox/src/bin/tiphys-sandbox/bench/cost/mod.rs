@@ -3,16 +3,19 @@
 mod meter;
 mod phases;
 mod report;
+mod soak;
 mod world;
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use tiphys_sandbox::Implementation;
 
 use self::phases::{Phase, Run};
-use self::world::Shape;
+use self::world::{Shape, World};
 use super::Contenders;
+use crate::progress::step;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 enum Preset {
@@ -91,6 +94,10 @@ pub struct CostBench {
     /// The controllers' --app-resync. Its jitter is half of that.
     #[arg(long, value_name = "SECONDS")]
     resync: Option<u64>,
+    /// Let Tiphys make the first sync, unmeasured, and run both controllers on what it leaves.
+    /// Stock needs about a second of CPU to sync each Application.
+    #[arg(long)]
+    presynced: bool,
     /// Where to write NAME.md and NAME.svg.
     #[arg(long, value_name = "NAME", default_value = "target/bench/cost")]
     output: PathBuf,
@@ -120,10 +127,10 @@ impl CostBench {
             .with_context(|| format!("cannot create {}", folder.display()))?;
 
         let implementations = self.contenders.prepare()?;
-        let runs = implementations
-            .iter()
-            .map(|each| Run::measure(each, &shape, &phases))
-            .collect::<Result<Vec<_>>>()?;
+        let runs = match self.presynced {
+            true => in_one_world(&implementations, &shape, &phases)?,
+            false => in_a_world_each(&implementations, &shape, &phases)?,
+        };
         let differences = report::differences(&runs);
         let markdown = report::markdown(&shape, &runs, &differences);
         println!("\n{markdown}");
@@ -139,4 +146,33 @@ impl CostBench {
         );
         Ok(())
     }
+}
+
+fn set_up(shape: &Shape) -> Result<World> {
+    step(&format!("Set up {shape}"), || World::create(shape))
+}
+
+/// So that neither finds the other's renders cached.
+fn in_a_world_each(all: &[Implementation], shape: &Shape, phases: &[Phase]) -> Result<Vec<Run>> {
+    let phases = [&[Phase::FirstSync], phases].concat();
+    all.iter()
+        .map(|each| Run::measure(each, &mut set_up(shape)?, &phases))
+        .collect()
+}
+
+fn in_one_world(all: &[Implementation], shape: &Shape, phases: &[Phase]) -> Result<Vec<Run>> {
+    let tiphys = (all.iter().find(|each| **each != Implementation::Stock))
+        .context("--presynced needs tiphys among --controllers")?;
+    ensure!(
+        phases.first() == Some(&Phase::Restart),
+        "with --presynced the first phase must be restart"
+    );
+    let mut world = set_up(shape)?;
+    Run::measure(tiphys, &mut world, &[Phase::FirstSync])?;
+    let measure = |each| {
+        // Or the trees of the one before would pass for this one's.
+        world.redis.command::<()>(&["FLUSHALL"])?;
+        Run::measure(each, &mut world, phases)
+    };
+    all.iter().map(measure).collect()
 }

@@ -11,7 +11,8 @@ use tiphys_sandbox::fleet::{History, Replicas, Workload};
 use tiphys_sandbox::{Argo, Implementation, PATIENCE, wait_within};
 
 use super::meter::{Cost, Meter};
-use super::world::{Shape, World, application_name, in_parallel};
+use super::soak;
+use super::world::{World, application_name, in_parallel};
 use crate::bench::{Findings, seconds, tuned};
 use crate::progress::{Step, step};
 
@@ -38,6 +39,10 @@ pub enum Phase {
     Urgent,
     /// Starting with every cluster paused: what replicas pay for Applications they do not own.
     Bystander,
+    /// An hour of commits, Pod updates, replaced Pods and replaced Applications.
+    Soak,
+    /// What an open status page asks for, with a search. Tiphys only.
+    Page,
 }
 
 impl Phase {
@@ -53,6 +58,8 @@ impl Phase {
             Self::Drift => "Self-heal",
             Self::Urgent => "Urgent refresh",
             Self::Bystander => "Owning nothing",
+            Self::Soak => "An hour of churn",
+            Self::Page => "Status page",
         }
     }
 }
@@ -68,11 +75,10 @@ pub struct Run {
 impl Run {
     pub fn measure(
         implementation: &Implementation,
-        shape: &Shape,
+        world: &mut World,
         phases: &[Phase],
     ) -> Result<Self> {
         let name = implementation.name();
-        let world = step(&format!("{name}: set up {shape}"), || World::create(shape))?;
         let mut bench = Bench {
             replicas: None,
             world,
@@ -80,13 +86,14 @@ impl Run {
             latencies: Findings::new(),
         };
         let mut costs = Vec::new();
-        for &phase in [Phase::FirstSync].iter().chain(phases) {
+        for &phase in phases {
             let title = format!("{name}: {}", phase.title());
             let step = Step::begin(&title);
             let cost = bench.run(phase, &step).with_context(|| title.clone())?;
             let heap = crate::bench::mebibytes(cost.usage.heap_bytes);
+            let peak = crate::bench::mebibytes(cost.usage.peak_rss_bytes);
             step.end(&format!(
-                "{title}: {} of CPU, {heap:.0} MiB of heap",
+                "{title}: {} of CPU, {heap:.0} MiB of heap, {peak:.0} MiB at peak",
                 seconds(cost.usage.cpu)
             ));
             costs.push((phase, cost));
@@ -94,6 +101,7 @@ impl Run {
         let end_state = step(&format!("{name}: read the end state"), || {
             bench.world.state()
         })?;
+        bench.stop_replicas()?;
         Ok(Self {
             name,
             costs,
@@ -105,7 +113,7 @@ impl Run {
 
 struct Bench<'a> {
     replicas: Option<Replicas>,
-    world: World,
+    world: &'a mut World,
     implementation: &'a Implementation,
     latencies: Findings,
 }
@@ -113,7 +121,7 @@ struct Bench<'a> {
 impl Bench<'_> {
     fn run(&mut self, phase: Phase, step: &Step) -> Result<Cost> {
         self.prepare(phase)?;
-        let meter = Meter::start(&self.world, self.replicas())?;
+        let meter = Meter::start(self.world, self.replicas())?;
         if self.replicas.is_none() {
             self.start_replicas()?;
         }
@@ -124,6 +132,13 @@ impl Bench<'_> {
                 self.wait_deployed(step)?;
             }
             Phase::PodChurn => self.churn_pods()?,
+            Phase::Soak => {
+                let replicas = self.replicas.as_deref().unwrap_or_default();
+                self.latencies
+                    .extend(soak::run(self.world, replicas, step)?);
+                self.request_refreshes()?;
+                self.wait_deployed(step)?;
+            }
             Phase::CrowdChurn => {
                 // Nine is prime to the 100 by which the large ones are spaced.
                 let (world, now) = (&self.world, Timestamp::now().to_string());
@@ -132,11 +147,12 @@ impl Bench<'_> {
                 })?;
             }
             Phase::Idle => sleep(Duration::from_secs(self.world.shape.resync_seconds) * 3 / 2),
+            Phase::Page => self.view_page()?,
             Phase::Drift => self.drift(step)?,
             Phase::Urgent => self.refresh_urgently(step)?,
             Phase::Bystander => sleep(Duration::from_secs(10)),
         }
-        let cost = meter.stop(&self.world, self.replicas())?;
+        let cost = meter.stop(self.world, self.replicas())?;
         if phase == Phase::Bystander {
             self.pause_clusters(false)?;
         }
@@ -145,26 +161,21 @@ impl Bench<'_> {
 
     /// What comes before a phase and is not part of its cost.
     fn prepare(&mut self, phase: Phase) -> Result<()> {
-        if matches!(phase, Phase::Restart | Phase::Urgent | Phase::Bystander)
-            && let Some(mut replicas) = self.replicas.take()
-        {
-            replicas.scale(0)?;
+        if matches!(phase, Phase::Restart | Phase::Urgent | Phase::Bystander) {
+            self.stop_replicas()?;
         }
         match phase {
             Phase::Restart => self.request_refreshes(),
             Phase::Commit => self.world.commit(),
             Phase::Bystander => self.pause_clusters(true),
             // A changed spec makes an Application due with no user waiting for it.
-            Phase::Urgent => in_parallel(self.world.shape.applications, |index| {
-                let patch = json!({"spec": {"source": {"targetRevision": "HEAD"}}});
-                self.world
-                    .argo
-                    .applications()
-                    .patch(&application_name(index), &patch)
-                    .map(drop)
-            }),
+            Phase::Urgent => self.world.respell_revision(),
             _ => Ok(()),
         }
+    }
+
+    fn stop_replicas(&mut self) -> Result<()> {
+        (self.replicas.take()).map_or(Ok(()), |mut replicas| replicas.scale(0))
     }
 
     fn replicas(&self) -> &[tiphys_sandbox::Controller] {
@@ -251,23 +262,9 @@ impl Bench<'_> {
         Ok(done)
     }
 
-    fn churn_pods(&self) -> Result<()> {
-        let api = self.world.workloads.api();
-        let pods = api.objects("v1", "Pod", "").list()?;
-        let first = pods.first().context("there are no Pods")?;
-        let restarts = first["status"]["containerStatuses"][0]["restartCount"]
-            .as_u64()
-            .unwrap_or(0)
-            + 1;
-        in_parallel(pods.len(), |index| {
-            let text = |key: &str| pods[index]["metadata"][key].as_str().unwrap_or_default();
-            let mut containers = pods[index]["status"]["containerStatuses"].clone();
-            containers[0]["restartCount"] = restarts.into();
-            api.objects("v1", "Pod", text("namespace"))
-                .patch_status(text("name"), &json!({"containerStatuses": containers}))
-                .map(drop)
-        })?;
-        let shown = json!({"name": "Restart Count", "value": restarts.to_string()});
+    fn churn_pods(&mut self) -> Result<()> {
+        self.world.restart_containers()?;
+        let shown = self.world.restarts_as_shown();
         for name in (0..self.world.shape.applications).map(application_name) {
             wait_within(
                 4 * PATIENCE,
@@ -328,10 +325,31 @@ impl Bench<'_> {
         self.wait_deployed(step)
     }
 
+    fn view_page(&mut self) -> Result<()> {
+        const ROUNDS: usize = 10;
+        const POLL: Duration = Duration::from_secs(2);
+
+        for path in ["/overview.json", "/search.json?q=app"] {
+            let mut times = Vec::new();
+            for _ in 0..ROUNDS {
+                let start = Instant::now();
+                let answer = self.replicas().first().context("no replica")?.get(path)?;
+                times.push(start.elapsed());
+                answer.json()?;
+                sleep(POLL);
+            }
+            times.sort();
+            let figures = format!("{:.0?} / {:.0?}", times[ROUNDS / 2], times[ROUNDS - 1]);
+            self.latencies
+                .push((format!("{path}, median / slowest"), figures));
+        }
+        Ok(())
+    }
+
     fn refresh_urgently(&mut self, step: &Step) -> Result<()> {
         let World { argo, shape, .. } = &self.world;
         let is_compared = |application: &Value| {
-            application["status"]["sync"]["comparedTo"]["source"]["targetRevision"] == "HEAD"
+            application["status"]["sync"]["comparedTo"]["source"] == application["spec"]["source"]
         };
         // Once one is done the cluster has been listed, and the rest wait for nothing but their turn.
         let done = self.wait_for_count(step, 1, is_compared)?;

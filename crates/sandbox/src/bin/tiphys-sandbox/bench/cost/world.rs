@@ -49,7 +49,6 @@ impl fmt::Display for Shape {
     }
 }
 
-/// Each controller gets a new one, so that neither finds the other's renders cached.
 pub struct World {
     _kubelet: Kubelet,
     pub shape: Shape,
@@ -60,7 +59,11 @@ pub struct World {
     /// The controller's. The repo-server has another, so that commands can be told apart.
     pub redis: Redis,
     repo: GitRepo,
-    pub revision: String,
+    revision: String,
+    /// The number of commits, which every ConfigMap holds.
+    release: u32,
+    /// That of every container.
+    restarts: u32,
 }
 
 pub fn application_name(index: usize) -> String {
@@ -85,6 +88,8 @@ impl World {
             redis: Redis::start(&sandbox)?,
             repo: GitRepo::new(&sandbox)?,
             revision: String::new(),
+            release: 0,
+            restarts: 0,
         };
         world.argo.repo_server()?;
         world.register_clusters()?;
@@ -129,7 +134,7 @@ impl World {
         Ok(())
     }
 
-    fn create_application(&self, index: usize) -> Result<()> {
+    pub fn create_application(&self, index: usize) -> Result<()> {
         let name = application_name(index);
         let server = &self.destinations[index % self.destinations.len()].server;
         let mut application = self
@@ -145,16 +150,46 @@ impl World {
 
     /// Commits every Application's manifests, with a value in its ConfigMap that is new.
     pub fn commit(&mut self) -> Result<()> {
-        let release = if self.revision.is_empty() {
-            0
-        } else {
-            self.repo.git(&["rev-list", "--count", "HEAD"])?.parse()?
-        };
+        self.release += 1;
         let files = (0..self.shape.applications)
             .map(application_name)
-            .map(|name| (format!("{name}/all.yaml"), manifests(&name, release)));
+            .map(|name| (format!("{name}/all.yaml"), manifests(&name, self.release)));
         self.revision = self.repo.commit(files)?;
         Ok(())
+    }
+
+    /// Gives every Application another name for the same commit.
+    pub fn respell_revision(&self) -> Result<()> {
+        let applications = self.argo.applications();
+        let first = applications.get(&application_name(0))?;
+        let is_head = first["spec"]["source"]["targetRevision"] == "HEAD";
+        let spelling = if is_head { "main" } else { "HEAD" };
+        let patch = json!({"spec": {"source": {"targetRevision": spelling}}});
+        in_parallel(self.shape.applications, |index| {
+            applications
+                .patch(&application_name(index), &patch)
+                .map(drop)
+        })
+    }
+
+    pub fn restart_containers(&mut self) -> Result<()> {
+        self.restarts += 1;
+        let api = self.workloads.api();
+        let mut pods = api.objects("v1", "Pod", "").list()?;
+        pods.retain(|pod| pod["status"]["phase"] == "Running");
+        in_parallel(pods.len(), |index| {
+            let text = |key: &str| pods[index]["metadata"][key].as_str().unwrap_or_default();
+            let mut containers = pods[index]["status"]["containerStatuses"].clone();
+            containers[0]["restartCount"] = self.restarts.into();
+            api.objects("v1", "Pod", text("namespace"))
+                .patch_status(text("name"), &json!({"containerStatuses": containers}))
+                .map(drop)
+        })
+    }
+
+    /// What an up-to-date tree says of each Pod.
+    pub fn restarts_as_shown(&self) -> Value {
+        json!({"name": "Restart Count", "value": self.restarts.to_string()})
     }
 
     fn create_crowd(&self) -> Result<()> {
@@ -234,7 +269,10 @@ impl World {
                     node["kind"], node["health"]["status"], node["info"]
                 )
             });
-            let data = &self.config_maps(index).get(&name)?["data"];
+            // Counts go on rising when two controllers take turns in one world.
+            let nodes = nodes.replace(&self.restarts_as_shown().to_string(), "latest restart");
+            let data = self.config_maps(index).get(&name)?["data"].to_string();
+            let data = data.replace(&format!("\"{}\"", self.release), "latest");
             Ok(format!(
                 "{name}: deployed {}; {resources}; {nodes}; {data}",
                 self.is_deployed(&application)
