@@ -1,6 +1,7 @@
 //! Stock Argo CD's repo-server and API server.
 
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -82,8 +83,14 @@ impl RepoServer {
         adjust: impl FnOnce(Launch) -> Launch,
     ) -> Result<Self> {
         let ports = [Port::reserve()?, Port::reserve()?];
-        let process =
-            adjust(stock_server(sandbox, "argocd-repo-server", redis, &ports)?).start()?;
+        let launch = stock_server(sandbox, "argocd-repo-server", redis, &ports)?;
+        // Argo CD's image has a script of this name that asks GnuPG.
+        let verifier = "#!/bin/sh\ngit show \"$1:signature.txt\" 2>/dev/null || true\n";
+        let verifier = launch.file("git-verify-wrapper.sh", verifier)?;
+        std::fs::set_permissions(verifier, PermissionsExt::from_mode(0o755))?;
+        let mut path = sandbox.programs().search_path();
+        path.extend([":".as_ref(), launch.folder().as_os_str()]);
+        let process = adjust(launch.env("PATH", path)).start()?;
         Ok(Self { process, ports })
     }
 

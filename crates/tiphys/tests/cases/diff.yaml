@@ -550,6 +550,17 @@ server-side-diff-with-and-without-mutations:
       refresh: normal
       until: {"managed[DaemonSet/agent].predictedLiveState.metadata.generation": 1}
 
+server-side-diff-by-the-controllers-flag:
+  flags: [--server-side-diff-enabled]
+  steps:
+    - apply: {DaemonSet/agent: {}}
+      git: {DaemonSet/agent: {spec: {template: {spec: {hostPID: true}}}}}
+      app: {argo: {compare-options: IncludeMutationWebhook=true}}
+      until: {"managed[DaemonSet/agent].predictedLiveState.metadata.generation": 2}
+    - app: {argo: {compare-options: "ServerSideDiff=false,IncludeMutationWebhook=true"}}
+      refresh: normal
+      until: {"managed[DaemonSet/agent].predictedLiveState.metadata.generation": 1}
+
 server-side-diff-of-a-secret:
   steps:
     - git: {Secret/s: {stringData: {a: one}}}

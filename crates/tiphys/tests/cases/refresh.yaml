@@ -39,6 +39,25 @@ a-commit-waits-for-a-refresh:
     - refresh: normal
       until: {app.status.sync.revision: $REV2}
 
+a-timed-resync-with-jitter-corrects-the-status:
+  env: {ARGOCD_RECONCILIATION_TIMEOUT: 4s, ARGOCD_RECONCILIATION_JITTER: 3s}
+  nudge: false
+  steps:
+    - git: {ConfigMap/a: {}}
+      sync: {}
+    - app: {status: {sync: {status: OutOfSync}}}
+      until: {app.status.sync.status: Synced}
+
+a-hard-resync-finds-a-commit-unasked:
+  env: {ARGOCD_HARD_RECONCILIATION_TIMEOUT: 6s}
+  nudge: false
+  steps:
+    - git: {ConfigMap/a: {data: {v: "1"}}}
+      sync: {}
+    - git: {ConfigMap/a: {data: {v: "2"}}}
+      refresh: none
+      until: {app.status.sync.status: OutOfSync, app.status.sync.revision: $REV2}
+
 hard-refresh-and-stray-annotations:
   steps:
     - git: {ConfigMap/a: {}}

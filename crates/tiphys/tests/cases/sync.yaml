@@ -685,6 +685,68 @@ s61-impersonation:
           subjects: [{kind: ServiceAccount, name: deployer, namespace: $NAME}]
     - {sync: {}, until: *synced}
 
+a-global-project-adds-its-rules:
+  settings:
+    globalProjects: "[{projectName: global, labelSelector: {matchLabels: {inherits: 'yes'}}}]"
+  steps:
+    - apply:
+        AppProject/$ARGOCD/global:
+          spec: {namespaceResourceBlacklist: [{group: "", kind: Secret}]}
+      git: {ConfigMap/a: *one}
+      project: {}
+      sync: {}
+      until: *succeeded
+    - patch: {AppProject/$ARGOCD/$NAME: {labels: {inherits: "yes"}}}
+      quiet: 1
+    - git: {Secret/s: {}}
+      sync: {}
+      until: {<<: *failed, "objects[Secret/s]": null}
+
+a-cascade-spares-what-is-not-watched-any-more:
+  cluster: {namespaces: "$NAME,$NAME-other"}
+  steps:
+    - apply: {Namespace/$NAME-other: {}}
+      git: {ConfigMap/a: *one, ConfigMap/$NAME-other/b: *one}
+      app: *cascading
+      sync: {}
+      until: *synced
+    - git: {ConfigMap/$NAME-other/b: null}
+    - patch: {Secret/$ARGOCD/$NAME: {stringData: {namespaces: $NAME}}}
+      refresh: normal
+      until: {app.status.sync.status: Synced}
+    - <<: *last-step
+      event: delete-app
+      until: {app: null, "objects[ConfigMap/a]": null, "objects[ConfigMap/$NAME-other/b].data.value": one}
+
+# The sandbox's repo-server gives the file signature.txt for what GnuPG says of a commit.
+signature-keys:
+  env: {ARGOCD_GPG_ENABLED: "true"}
+  steps:
+    - git: {ConfigMap/a: *one}
+      project: {signatureKeys: [{keyID: 0123456789ABCDEF}]}
+      sync: {}
+      until: {app.status.operationState.phase: Error, "app.status.conditions[0].message": "*is not signed*"}
+    - files:
+        signature.txt: |
+          gpg: Signature made Fri Jan  2 03:04:05 2026 UTC
+          gpg:                using RSA key FFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFF
+          gpg: Good signature from "Other <other@example.com>" [ultimate]
+      until: {"app.status.conditions[0].message": "*this key is not allowed*"}
+    - files:
+        signature.txt: |
+          gpg: Signature made Fri Jan  2 03:04:05 2026 UTC
+          gpg:                using RSA key FFFFFFFFFFFFFFFFFFFFFFFF0123456789ABCDEF
+          gpg: BAD signature from "Ours <ours@example.com>" [ultimate]
+      sync: {}
+      until: {app.status.operationState.phase: Error, app.operation: null, "objects[ConfigMap/a]": null}
+    - files:
+        signature.txt: |
+          gpg: Signature made Fri Jan  2 03:04:05 2026 UTC
+          gpg:                using RSA key FFFFFFFFFFFFFFFFFFFFFFFF0123456789ABCDEF
+          gpg: Good signature from "Ours <ours@example.com>" [ultimate]
+      sync: {}
+      until: *synced
+
 s62-project-in-use-is-held:
   steps:
     - {git: {ConfigMap/a: *one}, project: {}}

@@ -46,8 +46,25 @@ fn grant(argo: &Argo, account: &str, rules: Value) -> Result<()> {
     Ok(())
 }
 
+/// Stock's heartbeat depends on the readiness probe.
+fn probe(pod: &Controller) -> Background {
+    let url = format!("{}/healthz", pod.url());
+    Background::repeat(Duration::from_secs(2), move || drop(http::get(&url)))
+}
+
+fn add_running_pod(argo: &Argo, name: &str) -> Result<()> {
+    argo.api().create(&json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": name, "namespace": argo.namespace(), "labels": {"app.kubernetes.io/name": CONTROLLER}},
+        "spec": {"containers": [{"name": "controller", "image": "argocd"}]},
+    }))?;
+    let pods = argo.api().objects("v1", "Pod", argo.namespace());
+    let status = json!({"phase": "Running", "startTime": "2020-01-01T00:00:00Z"});
+    pods.patch_status(name, &status).map(drop)
+}
+
 #[test]
-fn a_dead_stock_replica_is_found_by_doctor_and_fails_wait_while_its_applications_stay_green()
+fn a_frozen_stock_replica_is_found_by_doctor_and_fails_wait_while_its_applications_stay_green()
 -> Result<()> {
     let argo = Argo::on_shared_hub("doctor")?;
     let fleet = Fleet::automated(&argo, &[2, 2])?;
@@ -56,14 +73,8 @@ fn a_dead_stock_replica_is_found_by_doctor_and_fails_wait_while_its_applications
         "--app-resync=5",
         "--app-resync-jitter=0",
     ]);
-    let replicas = Replicas::start(template, Workload::Deployment, 2)?;
-    let probes: Vec<_> = replicas
-        .iter()
-        .map(|pod| format!("{}/healthz", pod.url()))
-        .collect();
-    let _kubelet = Background::repeat(Duration::from_secs(2), move || {
-        probes.iter().for_each(|url| drop(http::get(url)));
-    });
+    let mut replicas = Replicas::start(template, Workload::Deployment, 2)?;
+    let _kubelets = Vec::from_iter(replicas.iter().map(probe));
     let args = [
         "--sharding-method=round-robin",
         "--dynamic-cluster-distribution-enabled",
@@ -89,7 +100,7 @@ fn a_dead_stock_replica_is_found_by_doctor_and_fails_wait_while_its_applications
 
     let owners = fleet.wait_for_balance(&replicas, 2)?;
     let [orphans, kept] = [0, 1].map(|pod| owners.of_replica(replicas[pod].user()));
-    replicas[0].kill();
+    replicas[0].pause();
     let commit = fleet.commit("second")?;
 
     run_tiphys(
@@ -165,7 +176,24 @@ fn a_dead_stock_replica_is_found_by_doctor_and_fails_wait_while_its_applications
         "{metrics}"
     );
     assert!(exporter.stop()?.success());
-    Ok(())
+
+    // The frozen pod is replaced, and then wakes.
+    let woken = replicas.replace(0)?;
+    let _kubelet = probe(&replicas[0]);
+    fleet.census()?;
+    for pod in replicas.iter().chain([&woken]) {
+        add_running_pod(&argo, pod.host_name())?;
+    }
+    woken.resume();
+    wait_until("the woken pod to be all that is wrong with the map", || {
+        let found = findings(&argo, "shard-map", "20s")?;
+        let objects = Vec::from_iter(found.iter().map(|it| &it["objects"]));
+        ensure!(
+            objects == [&json!([format!("Pod {}", woken.host_name())])],
+            "{found:?}"
+        );
+        Ok(true)
+    })
 }
 
 #[test]

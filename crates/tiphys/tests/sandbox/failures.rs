@@ -61,9 +61,13 @@ impl Site {
 
     fn add_app(&self, app: &str, cluster: &str) -> Result<()> {
         self.commit(app, "1")?;
+        self.create_app(app, cluster, app)
+    }
+
+    fn create_app(&self, app: &str, cluster: &str, folder: &str) -> Result<()> {
         let builder = self
             .argo
-            .application(app, &self.repo, app, "", &self.namespace(cluster));
+            .application(app, &self.repo, folder, "", &self.namespace(cluster));
         // No garbage collector need be running for a prune to end.
         let background =
             json!({"spec": {"syncPolicy": {"syncOptions": ["PrunePropagationPolicy=background"]}}});
@@ -156,12 +160,20 @@ fn a_hanging_cluster_costs_one_probe_and_holds_up_no_other() -> Result<()> {
     ] {
         site.add_app(app, cluster)?;
     }
+    // That makes fifty.
+    let others = Vec::from_iter((3..50).map(|number| format!("c{number}")));
+    let mut links = Vec::new();
+    for name in &others {
+        links.push(site.add_cluster(name)?);
+        site.create_app(name, name, "web")?;
+    }
     let _controller = site
         .controller()
         .args(["--status-processors=1", "--operation-processors=1"])
         .start()?;
     site.wait_value("well", "web", "1")?;
     site.wait_value("later", "later", "1")?;
+    (others.iter()).try_for_each(|name| site.argo.wait_synced(name).map(drop))?;
 
     // This one goes silent with a sync about to start, before anything can have noticed.
     later.link.stall();
@@ -227,10 +239,73 @@ fn a_kind_that_cannot_be_listed_is_not_pruned_and_degrades_only_its_users() -> R
         Value::Null
     );
     assert!(site.objects("Secret", "c").find("key")?.is_some());
+    // The status must go on naming the Secret, or a later look would find nothing amiss.
+    assert_eq!(
+        site.argo.refresh("vault")?["status"]["sync"]["status"],
+        "Unknown"
+    );
 
     site.grant("c", &["configmaps", "secrets"])?;
     site.objects("Secret", "c").wait_gone("key")?;
     site.wait_value("c", "vault", "2")
+}
+
+#[test]
+fn a_chart_that_is_not_told_of_a_broken_api_has_nothing_pruned() -> Result<()> {
+    const GROUP: &str = "broken.example.invalid";
+
+    let site = Site::new("undiscovered")?;
+    site.argo.configure(&json!({"resource.inclusions": format!("[{{apiGroups: ['', {GROUP}], kinds: [ConfigMap]}}]")}))?;
+    // A server of its own, so that no other test meets the broken API.
+    let server = Cluster::start(site.argo.sandbox())?;
+    site.argo
+        .add_cluster("c", &server, &[&site.namespace("c")])?;
+    site.repo.commit([
+        (
+            "chart/Chart.yaml",
+            "{apiVersion: v2, name: chart, version: 1.0.0}".to_owned(),
+        ),
+        ("chart/templates/kept.yaml", config_map("kept", "1")),
+        ("chart/templates/extra.yaml", config_map("extra", "1")),
+    ])?;
+    site.create_app("chart", "c", "chart")?;
+    let controller = site.controller().start()?;
+    site.argo.wait_synced("chart")?;
+    controller.stop()?;
+
+    // It names a Service that does not exist, so the API server calls nobody.
+    let name = format!("v1.{GROUP}");
+    server.api().create(&json!({
+        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": name},
+        "spec": {
+            "group": GROUP, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+            "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "absent"},
+        },
+    }))?;
+    wait_until("the group to be listed", || {
+        Ok(server.api().get("/apis")?.body.contains(GROUP))
+    })?;
+    site.repo.remove("chart/templates/extra.yaml")?;
+    site.repo.commit_all()?;
+    let _controller = site.controller().start()?;
+    site.argo.request_refresh("chart")?;
+    site.argo
+        .applications()
+        .wait("chart", "the prune to be skipped", |app| {
+            app["status"]["operationState"]
+                .to_string()
+                .contains(&format!("ignored (the API {GROUP}"))
+        })?;
+    let maps = server
+        .api()
+        .objects("v1", "ConfigMap", &site.namespace("c"));
+    maps.get("extra")?;
+
+    server
+        .api()
+        .objects("apiregistration.k8s.io/v1", "APIService", "")
+        .delete(&name)?;
+    maps.wait_gone("extra")
 }
 
 #[test]
@@ -353,6 +428,43 @@ fn a_busy_object_is_named_and_causes_no_writes() -> Result<()> {
         site.argo.applications().get("busy")?["metadata"]["resourceVersion"],
         before["metadata"]["resourceVersion"]
     );
+    Ok(())
+}
+
+#[test]
+fn idle_applications_are_written_once_for_each_resync_and_counters_expire() -> Result<()> {
+    const PERIOD: i64 = 2;
+
+    let site = Site::new("idle")?;
+    site.add_cluster("c")?;
+    let asks =
+        json!({"metadata": {"labels": {"argocd.argoproj.io/auto-label-cluster-info": "true"}}});
+    site.argo.secrets().patch("c", &asks)?;
+    site.add_app("web", "c")?;
+    let controller = (site.controller().args([format!("--app-resync={PERIOD}")]))
+        .args(["--app-resync-jitter=0", "--metrics-cache-expiration=15s"])
+        .start()?;
+    site.argo.wait_synced("web")?;
+    let (start, syncs) = (jiff::Timestamp::now(), || {
+        metric(&controller, &["argocd_app_sync_total"])
+    });
+    wait_until("the sync to be counted", || Ok(syncs()? == Some(1.0)))?;
+    wait_until("the count to expire", || Ok(syncs()?.is_none()))?;
+
+    let writes = site.argo.hub().audit().events(|it| {
+        it.received > start
+            && it.user == controller.user()
+            && it.is_write()
+            && it.resource == "applications"
+    })?;
+    // Stock writes `reconciledAt` at each resync too. Times are stored in whole seconds.
+    let most = jiff::Timestamp::now().duration_since(start).as_secs() / (PERIOD - 1) + 2;
+    assert!((1..=most).contains(&(writes.len() as i64)), "{writes:#?}");
+    site.argo
+        .secrets()
+        .wait("c", "labelled with its version", |secret| {
+            secret["metadata"]["labels"]["argocd.argoproj.io/kubernetes-version"].is_string()
+        })?;
     Ok(())
 }
 

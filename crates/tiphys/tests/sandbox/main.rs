@@ -14,5 +14,6 @@ mod metrics;
 mod ownership;
 mod page;
 mod placement;
+mod repositories;
 mod stock_cli;
 mod syncs;

@@ -1,9 +1,11 @@
 //! The way from a stock install to Tiphys and back, with the real stock controller running.
 
 mod canary;
+mod checklist;
 mod packaging;
 mod preflight;
 mod shadow;
+mod site;
 mod swap;
 
 use tiphys_sandbox::{Argo, Controller, Implementation, Result, Value, json};
