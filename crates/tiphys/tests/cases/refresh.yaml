@@ -39,15 +39,6 @@ a-commit-waits-for-a-refresh:
     - refresh: normal
       until: {app.status.sync.revision: $REV2}
 
-a-timed-resync-with-jitter-corrects-the-status:
-  env: {ARGOCD_RECONCILIATION_TIMEOUT: 4s, ARGOCD_RECONCILIATION_JITTER: 3s}
-  nudge: false
-  steps:
-    - git: {ConfigMap/a: {}}
-      sync: {}
-    - app: {status: {sync: {status: OutOfSync}}}
-      until: {app.status.sync.status: Synced}
-
 a-hard-resync-finds-a-commit-unasked:
   env: {ARGOCD_HARD_RECONCILIATION_TIMEOUT: 6s}
   nudge: false
@@ -329,8 +320,8 @@ a-flushed-redis-is-filled-again:
     - event: restart-controller
       refresh: normal
 
-timed-resync:
-  env: {ARGOCD_RECONCILIATION_TIMEOUT: 6s}
+timed-resync-with-jitter:
+  env: {ARGOCD_RECONCILIATION_TIMEOUT: 5s, ARGOCD_RECONCILIATION_JITTER: 3s}
   nudge: false
   steps:
     - git: {ConfigMap/a: {}}
