@@ -260,6 +260,30 @@ async fn a_binding_follows_its_role_and_survives_a_bad_one() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_crd_that_is_slow_to_be_established_is_waited_for() -> Result<()> {
+    let place = Place::new()?;
+    let (cache, group) = (place.watch(&[]), format!("{}.test", place.namespace));
+    // A CRD is not established while another has its short name.
+    let (mut rival, mut crd) = (widget_crd(&group, &["v1"]), widget_crd(&group, &["v1"]));
+    rival["metadata"]["name"] = format!("rivals.{group}").into();
+    rival["spec"]["names"] = json!({"kind": "Rival", "plural": "rivals", "shortNames": ["w"]});
+    crd["spec"]["names"]["shortNames"] = json!(["w"]);
+    apply(&cache, &rival, CLIENT_SIDE).await;
+
+    let slow = tokio::time::timeout(Duration::from_secs(6), apply(&cache, &crd, CLIENT_SIDE));
+    assert!(slow.await.is_err(), "the apply did not wait");
+    rival["spec"]["names"]["shortNames"] = json!(["r"]);
+    apply(&cache, &rival, CLIENT_SIDE).await;
+    apply(&cache, &crd, CLIENT_SIDE).await;
+    let widget = place.manifest(&format!("{group}/v1"), "Widget", "w", "web");
+    assert_eq!(
+        apply(&cache, &widget, CLIENT_SIDE).await,
+        format!("widget.{group}/w created")
+    );
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_crd_is_usable_at_once_and_is_never_recreated() -> Result<()> {
     let place = Place::new()?;
     let (cache, group) = (place.watch(&[]), format!("{}.test", place.namespace));

@@ -21,7 +21,8 @@ use crate::{Error, ObjectPath, PatchType, Propagation};
 pub(super) const CONFLICT_RETRIES: u32 = 5;
 /// How long a forced object may take to go before it is created again.
 const DELETION_WAIT: Duration = Duration::from_secs(300);
-const CRD_WAIT: Duration = Duration::from_secs(3);
+/// API servers that run as several instances take 5 s to establish a CRD, and busy ones longer.
+const CRD_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ApplyOptions {
@@ -77,7 +78,7 @@ impl From<Error> for ApplyError {
 }
 
 impl ClusterWriter {
-    /// After a CRD it waits up to 3 s for its kind to be served.
+    /// After a CRD it waits for its kind to be served.
     pub async fn apply(
         &self,
         permit: &ClusterPermit,
@@ -418,8 +419,9 @@ impl Task<'_> {
                 version: version.str_at(&["name"]).into(),
                 kind: crd.str_at(&["spec", "names", "kind"]).into(),
             };
+            let mut pause = Backoff::up_to(Duration::from_secs(2));
             while self.writer.cluster.resolve(&gvk).await.is_err() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                tokio::time::sleep(pause.next()).await;
             }
         }
     }

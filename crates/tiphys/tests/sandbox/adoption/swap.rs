@@ -4,7 +4,7 @@ use tiphys_object::Manifest;
 use tiphys_sandbox::*;
 
 use super::{NAME, create_pod, stock};
-use crate::support::{config_map, tiphys, tiphys_command};
+use crate::support::{self, tiphys, tiphys_command};
 
 const WORKLOAD: &str = "
 apiVersion: apps/v1
@@ -18,6 +18,11 @@ spec:
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: NAME}, stringData: {key: value}}
 ";
+
+/// Argo CD 2.12 takes a file that begins with a brace for JSON.
+fn config_map(name: &str, value: &str) -> String {
+    format!("---\n{}", support::config_map(name, value))
+}
 
 /// Applications that sync and heal by themselves, so that a false OutOfSync would show as a write.
 struct Fleet {
@@ -47,7 +52,7 @@ impl Fleet {
                 "chart/templates/a.yaml",
                 config_map("chart", "{{ .Values.a.b }}"),
             ),
-            ("manual/a.yaml", config_map("manual", "1")),
+            ("manual/a.yaml", WORKLOAD.replace("NAME", "manual")),
         ])?;
         let app = |name| argo.application(name, &repo, name, &server, &namespace);
         app("client").automated().create()?;
