@@ -35,6 +35,7 @@ impl Preset {
             replicas: 1,
             crds: 0,
             unmanaged: 0,
+            is_light: false,
             sync_options: Vec::new(),
             resync_seconds: 120,
         };
@@ -88,6 +89,10 @@ pub struct CostBench {
     /// Objects that no Application manages. One in 100 holds 100 kB.
     #[arg(long)]
     unmanaged: Option<usize>,
+    /// Give each Application only its ConfigMap, and watch no other kind. That spares the API
+    /// servers, which bound a large run on a small machine.
+    #[arg(long)]
+    light: bool,
     /// For every Application, such as ServerSideApply=true,ApplyOutOfSyncOnly=true.
     #[arg(long, value_delimiter = ',')]
     sync_options: Vec<String>,
@@ -119,6 +124,7 @@ impl CostBench {
             crds: self.crds.unwrap_or(preset.crds),
             unmanaged: self.unmanaged.unwrap_or(preset.unmanaged),
             resync_seconds: self.resync.unwrap_or(preset.resync_seconds),
+            is_light: self.light,
             sync_options: self.sync_options,
         };
         let phases = self.phases.unwrap_or_else(|| self.workload.phases());

@@ -19,6 +19,8 @@ pub struct Shape {
     pub replicas: usize,
     pub crds: usize,
     pub unmanaged: usize,
+    /// Whether a ConfigMap is all that an Application has, and all that is watched.
+    pub is_light: bool,
     pub sync_options: Vec<String>,
     pub resync_seconds: u64,
 }
@@ -40,6 +42,9 @@ impl fmt::Display for Shape {
             plural(clusters)
         )?;
         write!(f, ", {replicas} replica{}", plural(replicas))?;
+        if self.is_light {
+            write!(f, ", ConfigMaps only")?;
+        }
         if crds + unmanaged > 0 {
             write!(f, ", {crds} CRDs, {unmanaged} unmanaged objects")?;
         }
@@ -91,6 +96,12 @@ impl World {
             release: 0,
             restarts: 0,
         };
+        if shape.is_light {
+            let inclusions = "[{apiGroups: [''], kinds: [ConfigMap]}]";
+            world
+                .argo
+                .configure(&json!({"resource.inclusions": inclusions}))?;
+        }
         world.argo.repo_server()?;
         world.register_clusters()?;
         world.create_crowd()?;
@@ -151,6 +162,11 @@ impl World {
     /// Commits every Application's manifests, with a value in its ConfigMap that is new.
     pub fn commit(&mut self) -> Result<()> {
         self.release += 1;
+        let manifests = if self.shape.is_light {
+            config_map
+        } else {
+            manifests
+        };
         let files = (0..self.shape.applications)
             .map(application_name)
             .map(|name| (format!("{name}/all.yaml"), manifests(&name, self.release)));
@@ -296,7 +312,18 @@ pub fn in_parallel(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> R
     })
 }
 
+fn config_map(name: &str, release: u32) -> String {
+    format!(
+        "\
+apiVersion: v1
+kind: ConfigMap
+metadata: {{name: {name}}}
+data: {{RELEASE: '{release}', LOG_LEVEL: info}}"
+    )
+}
+
 fn manifests(name: &str, release: u32) -> String {
+    let config_map = config_map(name, release);
     format!(
         "\
 apiVersion: apps/v1
@@ -322,10 +349,7 @@ kind: Service
 metadata: {{name: {name}}}
 spec: {{selector: {{app: {name}}}, ports: [{{port: 80, targetPort: 8080}}]}}
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata: {{name: {name}}}
-data: {{RELEASE: '{release}', LOG_LEVEL: info}}
+{config_map}
 ---
 apiVersion: v1
 kind: Secret
