@@ -8,6 +8,7 @@ use tiphys_argocd::{
     OperationState, ResourceStatus, Retry, SelectedResource, SyncOperation, SyncStatus,
 };
 
+use crate::message;
 use crate::run::{self, until, until_next_minute};
 
 /// The retries of an automated sync whose policy names none.
@@ -52,12 +53,14 @@ impl SelfHeal {
 
 /// What the decision needs beyond the Application.
 #[derive(Clone, Copy, Debug)]
-pub struct Circumstances {
+pub struct Circumstances<'a> {
     pub now: Timestamp,
     /// Whether the project's sync windows allow an automated sync.
     pub window_is_open: bool,
     /// False when `manifest-generate-paths` showed that new commits left this Application alone.
     pub revisions_may_differ: bool,
+    /// As in [`Observation`](crate::Observation): while there is one, a sync prunes nothing.
+    pub undiscovered_api: Option<&'a str>,
     pub self_heal: SelfHeal,
 }
 
@@ -116,17 +119,27 @@ fn decide(app: &Application, circumstances: Circumstances) -> Decision {
         return Decision::Nothing;
     };
     let resources = &app.status.resources;
-    let mut drifted = resources.iter().filter(|resource| is_drifted(resource));
+    let only_prunes = (resources.iter().filter(|resource| is_drifted(resource)))
+        .all(|resource| resource.requires_pruning);
     if app.operation.is_some()
         || app.metadata.is_deleting()
         || app.status.sync.status != Some(SyncStatus::OutOfSync)
-        || (!policy.prunes() && drifted.all(|resource| resource.requires_pruning))
+        || (!policy.prunes() && only_prunes)
     {
         return Decision::Nothing;
     }
+    if let Some(api) = circumstances.undiscovered_api.filter(|_| only_prunes) {
+        return Decision::Refuse(format!(
+            "Skipping sync attempt: {}",
+            message::undiscovered(api)
+        ));
+    }
 
     let mut sync = full_sync(app, policy);
-    let last = app.status.operation_state.as_ref();
+    let is_unfinished = |last: &OperationState| {
+        circumstances.undiscovered_api.is_none() && policy.prunes() && has_put_off_prunes(last)
+    };
+    let last = (app.status.operation_state.as_ref()).filter(|last| !is_unfinished(last));
     if let Some(last) = last.filter(|last| aimed_at_the_same(app, last, circumstances)) {
         if last.phase != OperationPhase::Succeeded {
             let revisions = attempted_revisions(app, last).join(" ");
@@ -220,6 +233,12 @@ fn aimed_at_the_same(app: &Application, last: &OperationState, at: Circumstances
     };
     *sources == *app.spec.effective_sources()
         && (!at.revisions_may_differ || attempted_revisions(app, last) == compared_revisions(app))
+}
+
+fn has_put_off_prunes(last: &OperationState) -> bool {
+    let mut results = last.sync_result.iter().flat_map(|it| &it.resources);
+    last.phase == OperationPhase::Succeeded
+        && results.any(|it| it.message.contains(message::UNDISCOVERED))
 }
 
 fn attempted_revisions<'a>(app: &Application, last: &'a OperationState) -> &'a [String] {

@@ -21,6 +21,13 @@ pub(crate) fn shorten(mut message: String, max_bytes: usize) -> String {
     message
 }
 
+/// By these words a stored result shows that its prune is still owed.
+pub(crate) const UNDISCOVERED: &str = "cannot be discovered, so the render may be incomplete";
+
+pub(crate) fn undiscovered(api: &str) -> String {
+    format!("the API {api} {UNDISCOVERED}. Mend it, or add it to resource.exclusions")
+}
+
 /// Hides the values of `objects` that are Secrets. Validation errors and admission webhooks quote
 /// what they refuse, either as it was sent or decoded.
 pub(crate) fn hide_secrets<'a>(

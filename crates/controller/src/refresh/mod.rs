@@ -194,6 +194,7 @@ fn decide(
             .permits_sync(app, Trigger::Automated, now.into())
             == Ok(true),
         revisions_may_differ: comparison.revisions_may_differ,
+        undiscovered_api: comparison.undiscovered_api.as_deref(),
         self_heal,
     };
     auto_sync(app, circumstances)

@@ -151,9 +151,8 @@ impl<'a> Step<'a> {
             sync,
             tasks,
             stage,
-            doubt: observation.undiscovered_api.map(|api| {
-                format!("ignored (the API {api} cannot be discovered, so the render may be incomplete. Mend it, or add it to resource.exclusions)")
-            }),
+            doubt: (observation.undiscovered_api)
+                .map(|api| format!("ignored ({})", crate::message::undiscovered(&api))),
             wave_delay,
             now,
         }

@@ -21,8 +21,32 @@ pub fn drifted(patch: Value) -> World {
     world
 }
 
-fn circumstances(world: &World) -> Circumstances {
+#[test]
+fn a_prune_that_was_put_off_is_made_once_the_api_is_back() {
+    let mut world = drifted(policy(json!({"prune": true}))).holding([plain("Secret/old")]);
+    world.undiscovered_api = Some("example.com".into());
+    assert!(starts(&mut world));
+    world.finish();
+    world.edit_app(json!({"status": {"resources": [
+        {"kind": "ConfigMap", "name": "kept", "status": "Synced"},
+        {"kind": "Secret", "name": "old", "status": "OutOfSync", "requiresPruning": true},
+    ]}}));
+    assert!(!starts(&mut world));
+    assert!(
+        world.app.status.conditions[0]
+            .message
+            .contains("the API example.com")
+    );
+
+    world.undiscovered_api = None;
+    assert!(starts(&mut world));
+    world.finish();
+    assert!(world.live("Secret/old").is_none() && !starts(&mut world));
+}
+
+fn circumstances(world: &World) -> Circumstances<'static> {
     Circumstances {
+        undiscovered_api: world.undiscovered_api.as_ref().map(|_| "example.com"),
         now: world.now,
         window_is_open: true,
         revisions_may_differ: true,

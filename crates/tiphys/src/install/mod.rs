@@ -125,7 +125,9 @@ impl Install {
 /// The name and the start of a pod that is running.
 fn running_pod(pod: &Value) -> Option<(String, Time)> {
     let started = Time::parse(pod.str_at(&["status", "startTime"]))?;
-    (pod.str_at(&["status", "phase"]) == "Running").then(|| (pod.name().to_owned(), started))
+    // On the host's network a pod goes by the name of its node.
+    (pod.str_at(&["status", "phase"]) == "Running" && pod["spec"]["hostNetwork"] != true)
+        .then(|| (pod.name().to_owned(), started))
 }
 
 /// `None` if it is not a Secret that Kubernetes would accept.

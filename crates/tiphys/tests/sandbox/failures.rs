@@ -292,9 +292,7 @@ fn a_chart_that_is_not_told_of_a_broken_api_has_nothing_pruned() -> Result<()> {
     site.argo
         .applications()
         .wait("chart", "the prune to be skipped", |app| {
-            app["status"]["operationState"]
-                .to_string()
-                .contains(&format!("ignored (the API {GROUP}"))
+            conditions(app).contains(&format!("the API {GROUP} cannot be discovered"))
         })?;
     let maps = server
         .api()

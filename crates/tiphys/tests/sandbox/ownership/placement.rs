@@ -6,8 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tiphys_sandbox::fleet::{Fleet, Owners, Replicas, Workload};
 use tiphys_sandbox::{
-    Argo, Background, Context, Controller, Result, Value, ensure, json, wait_for, wait_until,
-    wait_within,
+    Argo, Context, Controller, Result, Value, ensure, json, wait_for, wait_until, wait_within,
 };
 
 use super::{assert_no_overlap, start};
@@ -352,19 +351,8 @@ fn equal_clusters_of_unequal_cost_are_parted_once_and_for_all() -> Result<()> {
     let mut noisy = fleet.clusters();
     noisy.retain(|cluster| owners.of_cluster(cluster).contains(replicas[0].user()));
     noisy.truncate(2);
-    let (api, namespaces) = (
-        fleet.argo().api().clone(),
-        [fleet.namespace(&noisy[0]), fleet.namespace(&noisy[1])],
-    );
-    let _noise = Background::repeat(Duration::from_millis(50), move || {
-        for namespace in &namespaces {
-            let (metadata, data) = (
-                json!({"name": "noise", "namespace": namespace}),
-                json!({"now": Timestamp::now()}),
-            );
-            let _ = api.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
-        }
-    });
+    let busy = noisy.iter().map(|cluster| format!("{cluster}-0"));
+    let _noise = fleet.keep_asking(busy.collect(), Duration::from_millis(100));
 
     let census_after = |pause| {
         std::thread::sleep(Duration::from_secs(pause));
