@@ -275,14 +275,7 @@ impl LiveCluster {
         let filter = &reader.rules.settings.filter;
         let groups = catalog.undiscovered().map(|(group, ..)| group);
         let groups = groups.filter(|group| !filter.excludes_group(group, &state.secret.server));
-        let kinds = state.watches.keys().filter(|span| {
-            catalog.is_namespaced(&span.kind).is_none()
-                && state
-                    .store
-                    .entries(&span.kind, &span.namespace)
-                    .next()
-                    .is_some()
-        });
+        let kinds = state.lingering(catalog).map(|(span, _)| span);
         (groups
             .map(Str::to_string)
             .chain(kinds.map(|span| span.kind.to_string())))

@@ -198,6 +198,14 @@ impl State {
             .find_map(|span| self.watches.get_key_value(span))
     }
 
+    /// The watches that still have objects of a kind that `catalog` lacks.
+    pub fn lingering(&self, catalog: &Catalog) -> impl Iterator<Item = (&Span, &Watch)> {
+        self.watches.iter().filter(|(span, _)| {
+            let mut objects = self.store.entries(&span.kind, &span.namespace);
+            catalog.is_namespaced(&span.kind).is_none() && objects.next().is_some()
+        })
+    }
+
     pub fn is_listing(&self) -> bool {
         self.watches
             .values()

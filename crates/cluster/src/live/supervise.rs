@@ -132,15 +132,7 @@ impl Shared {
         };
         // A server that has just started omits kinds that it does serve, so a kind that still has
         // objects stays until its own watch says that it is gone.
-        let lingering: Vec<_> = (state.watches.iter())
-            .filter(|(span, _)| catalog.is_namespaced(&span.kind).is_none())
-            .filter(|(span, _)| {
-                state
-                    .store
-                    .entries(&span.kind, &span.namespace)
-                    .next()
-                    .is_some()
-            })
+        let lingering: Vec<_> = (state.lingering(&catalog))
             .map(|(_, watch)| watch.resource.clone())
             .collect();
 

@@ -57,17 +57,12 @@ impl Inputs {
     }
 
     fn settings(&self) -> Result<Settings, Problem> {
-        let problem = |message| Problem {
-            kind: "ConfigMap",
-            name: SETTINGS_CONFIG_MAP.into(),
-            message,
-        };
         let Some(config_map) = self.config_maps.values().flatten().next() else {
             let message = "it does not exist, or lacks the label app.kubernetes.io/part-of=argocd. Restore it";
-            return Err(problem(message.into()));
+            return Err(problem_in_settings(message.into()));
         };
         Settings::parse(&config_map.data)
-            .map_err(|error| problem(format!("`{}`: {}", error.key, error.message)))
+            .map_err(|error| problem_in_settings(format!("`{}`: {}", error.key, error.message)))
     }
 }
 
@@ -116,18 +111,26 @@ impl Compiler {
         let settings = Arc::new(settings);
         let assessor = Arc::new(Assessor::new(self.scripts.clone(), &settings));
         let updates = UpdateFilter::new(&settings, self.jq_timeout);
-        let problem = |message: &String| Problem {
-            kind: "ConfigMap",
-            name: SETTINGS_CONFIG_MAP.into(),
-            message: message.clone(),
-        };
         Compiled {
-            problems: updates.problems().iter().map(problem).collect(),
+            problems: updates
+                .problems()
+                .iter()
+                .cloned()
+                .map(problem_in_settings)
+                .collect(),
             diff_rules: Arc::new(Rules::new(&settings, self.jq_timeout)),
             cache_rules: Arc::new(CacheRules::new(settings.clone(), assessor.clone(), updates)),
             assessor,
             settings,
         }
+    }
+}
+
+fn problem_in_settings(message: String) -> Problem {
+    Problem {
+        kind: "ConfigMap",
+        name: SETTINGS_CONFIG_MAP.into(),
+        message,
     }
 }
 
