@@ -33,6 +33,7 @@ impl Preset {
             applications: 1000,
             clusters: 1,
             replicas: 1,
+            repositories: 1,
             crds: 0,
             unmanaged: 0,
             is_light: false,
@@ -51,6 +52,7 @@ impl Preset {
                 applications: 3300,
                 clusters: 48,
                 replicas: 10,
+                repositories: 66,
                 ..one
             },
         }
@@ -84,6 +86,10 @@ pub struct CostBench {
     clusters: Option<usize>,
     #[arg(long, value_parser = at_least_one())]
     replicas: Option<usize>,
+    /// Over which the Applications are spread. The repo-server's cost for each render grows with
+    /// the size of the repository.
+    #[arg(long, value_parser = at_least_one())]
+    repositories: Option<usize>,
     #[arg(long)]
     crds: Option<usize>,
     /// Objects that no Application manages. One in 100 holds 100 kB.
@@ -121,6 +127,7 @@ impl CostBench {
             applications: self.applications.unwrap_or(preset.applications),
             clusters: self.clusters.unwrap_or(preset.clusters),
             replicas: self.replicas.unwrap_or(preset.replicas),
+            repositories: self.repositories.unwrap_or(preset.repositories),
             crds: self.crds.unwrap_or(preset.crds),
             unmanaged: self.unmanaged.unwrap_or(preset.unmanaged),
             resync_seconds: self.resync.unwrap_or(preset.resync_seconds),

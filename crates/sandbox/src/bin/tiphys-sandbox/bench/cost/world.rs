@@ -1,4 +1,4 @@
-//! The clusters, repository and Applications on which costs are measured.
+//! The clusters, repositories and Applications on which costs are measured.
 
 use std::fmt;
 
@@ -17,6 +17,7 @@ pub struct Shape {
     pub applications: usize,
     pub clusters: usize,
     pub replicas: usize,
+    pub repositories: usize,
     pub crds: usize,
     pub unmanaged: usize,
     /// Whether a ConfigMap is all that an Application has, and all that is watched.
@@ -63,8 +64,8 @@ pub struct World {
     pub destinations: Vec<Destination>,
     /// The controller's. The repo-server has another, so that commands can be told apart.
     pub redis: Redis,
-    repo: GitRepo,
-    revision: String,
+    /// Each with its newest commit. Applications take them by turns.
+    repos: Vec<(GitRepo, String)>,
     /// The number of commits, which every ConfigMap holds.
     release: u32,
     /// That of every container.
@@ -91,8 +92,9 @@ impl World {
             workloads,
             destinations: Vec::new(),
             redis: Redis::start(&sandbox)?,
-            repo: GitRepo::new(&sandbox)?,
-            revision: String::new(),
+            repos: (0..shape.repositories)
+                .map(|_| Ok((GitRepo::new(&sandbox)?, String::new())))
+                .collect::<Result<_>>()?,
             release: 0,
             restarts: 0,
         };
@@ -148,9 +150,10 @@ impl World {
     pub fn create_application(&self, index: usize) -> Result<()> {
         let name = application_name(index);
         let server = &self.destinations[index % self.destinations.len()].server;
+        let (repo, _) = &self.repos[index % self.repos.len()];
         let mut application = self
             .argo
-            .application(&name, &self.repo, &name, server, &self.namespace(index))
+            .application(&name, repo, &name, server, &self.namespace(index))
             .automated();
         if !self.shape.sync_options.is_empty() {
             application = application
@@ -167,10 +170,13 @@ impl World {
         } else {
             manifests
         };
-        let files = (0..self.shape.applications)
-            .map(application_name)
-            .map(|name| (format!("{name}/all.yaml"), manifests(&name, self.release)));
-        self.revision = self.repo.commit(files)?;
+        for (first, (repo, revision)) in self.repos.iter_mut().enumerate() {
+            let files = (first..self.shape.applications)
+                .step_by(self.shape.repositories)
+                .map(application_name)
+                .map(|name| (format!("{name}/all.yaml"), manifests(&name, self.release)));
+            *revision = repo.commit(files)?;
+        }
         Ok(())
     }
 
@@ -255,9 +261,10 @@ impl World {
     }
 
     pub fn is_deployed(&self, application: &Value) -> bool {
+        let synced = &application["status"]["sync"]["revision"];
         Argo::is_synced(application)
             && Argo::is_refreshed(application)
-            && application["status"]["sync"]["revision"] == *self.revision
+            && self.repos.iter().any(|(_, revision)| synced == revision)
     }
 
     /// A line for each Application, saying what its status, its tree and its cluster hold.
