@@ -9,7 +9,7 @@ use tiphys_object::{Digest, GroupKind, Gvk, Str};
 
 use crate::connection::Request;
 use crate::resource::group_version_path;
-use crate::{Connection, Error, Resource};
+use crate::{Connection, Error, Resource, Status};
 
 /// Servers since 1.27 describe everything in one answer. Older ones name only their groups.
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
@@ -64,6 +64,15 @@ impl Catalog {
     ) -> Result<Self, Error> {
         // The version comes alone and first, so that a server that hangs is asked one thing.
         let version = connection.version().await?;
+        // Whoever may not ask, or asks through a gateway that does not tell, goes on.
+        let checks = connection.fetch(&Request::readiness()).await;
+        if checks.is_ok_and(|checks| is_starting(&checks)) {
+            return Err(Error::from(Status {
+                code: 503,
+                message: "the API server is still starting".into(),
+                ..Status::default()
+            }));
+        }
         let (core, named) =
             try_join(groups(connection, "/api"), groups(connection, "/apis")).await?;
         let found = join_all(
@@ -196,6 +205,14 @@ impl Catalog {
     }
 }
 
+/// Until these checks pass a server leaves custom kinds out of discovery, and shows no sign of it.
+/// Other checks, such as that of etcd, say nothing about discovery.
+fn is_starting(checks: &[u8]) -> bool {
+    let starting: [&[u8]; 2] = [b"[-]poststarthook/", b"[-]autoregister-completion"];
+    (checks.split(|byte| *byte == b'\n'))
+        .any(|line| starting.iter().any(|check| line.starts_with(check)))
+}
+
 fn numeric_version(git_version: &str) -> String {
     let digits = git_version.trim().trim_start_matches('v');
     let end = digits
@@ -251,7 +268,7 @@ fn read_groups(json: &[u8]) -> Result<Vec<(Gvk, Option<Described>)>, Error> {
                 for version in group.versions {
                     let id = id(&group.metadata.name, &version.version);
                     let described = if version.freshness == "Stale" {
-                        Err(crate::Status::from_response(503, b"").into())
+                        Err(Status::from_response(503, b"").into())
                     } else {
                         let resources = version.resources.into_iter();
                         Ok(resources

@@ -95,6 +95,8 @@ pub(crate) struct Request<'a> {
     pub(super) accept: &'static str,
     pub(super) body: Option<(&'static str, Bytes)>,
     pub(super) dry_run: bool,
+    /// Whether the body of a 500 is the answer, and no error.
+    pub(super) is_check: bool,
 }
 
 impl<'a> Request<'a> {
@@ -107,6 +109,15 @@ impl<'a> Request<'a> {
             accept: JSON,
             body: None,
             dry_run: false,
+            is_check: false,
+        }
+    }
+
+    /// Its answer lists the server's checks, if one of them fails.
+    pub fn readiness() -> Self {
+        Self {
+            is_check: true,
+            ..Self::document("/readyz")
         }
     }
 
