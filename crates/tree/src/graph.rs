@@ -88,6 +88,11 @@ pub(crate) fn claimants<'a>(
         .filter(move |set| claims(set, stem))
 }
 
+/// Whether `node` is a claim with a name that some StatefulSet could have given it.
+pub fn may_be_claimed(node: &Node) -> bool {
+    claim_stem(node).is_some_and(|stem| stem.contains('-'))
+}
+
 /// The name of a PersistentVolumeClaim without its trailing ordinal.
 fn claim_stem(node: &Node) -> Option<&str> {
     if !node.is_kind("", "PersistentVolumeClaim") {
@@ -106,7 +111,7 @@ fn claims(set: &Node, stem: &str) -> bool {
 }
 
 fn claim_templates(node: &Node) -> impl Iterator<Item = &str> {
-    let templates = match node.info.as_deref().map(|info| &info.facts) {
+    let templates = match node.info().map(|info| &info.facts) {
         Some(Facts::ClaimTemplates(templates)) => &templates[..],
         _ => &[],
     };

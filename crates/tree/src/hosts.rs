@@ -41,7 +41,7 @@ pub(crate) fn of(graph: &impl Graph, nodes: &[TreeNode], allowed_labels: &[Strin
     }
     let host = |(name, ours): (&str, HashSet<_>)| {
         let node = graph.get(&ObjectKey::new("", "Node", "", name))?;
-        let Facts::Machine(machine) = &node.info.as_deref()?.facts else {
+        let Facts::Machine(machine) = &node.info()?.facts else {
             return None;
         };
         let (mut by_app, mut by_neighbors) = (Amounts::default(), Amounts::default());
@@ -75,7 +75,7 @@ pub(crate) fn of(graph: &impl Graph, nodes: &[TreeNode], allowed_labels: &[Strin
 }
 
 fn pod(node: &Node) -> Option<&Pod> {
-    match &node.info.as_deref()?.facts {
+    match &node.info()?.facts {
         Facts::Pod(pod) => Some(pod),
         _ => None,
     }

@@ -17,7 +17,7 @@ mod uid;
 
 pub use build::{Managed, Orphans, Scope, build};
 pub use documents::{CacheInfo, ClusterInfo, ConnectionState, ConnectionStatus, ResourceDiff};
-pub use graph::{Graph, instance_of, is_ownerless};
+pub use graph::{Graph, instance_of, is_ownerless, may_be_claimed};
 pub use hosts::Host;
 pub use node::{Node, Nodes, Verdicts, needs_body};
 pub use tree::{Tree, TreeNode};

@@ -14,17 +14,31 @@ use crate::pool::Pool;
 /// siblings have in common (kind, namespace, owners, labels, images) is shared between them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    gvk: Arc<Gvk>,
-    namespace: Arc<Str>,
+    place: Arc<Place>,
     name: Str,
     uid: Uid,
     resource_version: Str,
-    pub(crate) created_at: Option<Time>,
+    /// Unix seconds, or [`UNDATED`]. An `Option<Time>` is three times the size.
+    created_at: i64,
+    details: Option<Arc<Details>>,
+}
+
+const UNDATED: i64 = i64::MIN;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Place {
+    gvk: Arc<Gvk>,
+    namespace: Str,
+}
+
+/// What most objects of a crowded cluster have none of.
+#[derive(Debug, Default, PartialEq)]
+struct Details {
     owners: Option<Arc<Box<[Owner]>>>,
     instance: Option<Arc<Str>>,
     health: Option<Arc<Health>>,
     host: Option<Arc<Str>>,
-    pub(crate) info: Option<Arc<Info>>,
+    info: Option<Arc<Info>>,
 }
 
 /// An owner reference. One that is inferred from a name has no UID.
@@ -38,39 +52,40 @@ pub(crate) struct Owner {
 impl Node {
     /// Stands in the tree for a desired object that does not exist.
     pub(crate) fn missing(key: &ObjectKey, version: &str, health: Arc<Health>) -> Self {
+        let gvk = Arc::new(Gvk {
+            group: key.group.clone(),
+            version: version.into(),
+            kind: key.kind.clone(),
+        });
+        let namespace = key.namespace.clone();
         Self {
-            gvk: Arc::new(Gvk {
-                group: key.group.clone(),
-                version: version.into(),
-                kind: key.kind.clone(),
-            }),
-            namespace: Arc::new(key.namespace.clone()),
+            place: Arc::new(Place { gvk, namespace }),
             name: key.name.clone(),
             uid: Uid::default(),
             resource_version: Str::default(),
-            created_at: None,
-            owners: None,
-            instance: None,
-            health: Some(health),
-            host: None,
-            info: None,
+            created_at: UNDATED,
+            details: Some(Arc::new(Details {
+                health: Some(health),
+                ..Details::default()
+            })),
         }
     }
 
     pub fn key(&self) -> ObjectKey {
-        ObjectKey::new(&self.gvk.group, &self.gvk.kind, &self.namespace, &self.name)
+        let Place { gvk, namespace } = &*self.place;
+        ObjectKey::new(&gvk.group, &gvk.kind, namespace, &self.name)
     }
 
     pub fn gvk(&self) -> &Arc<Gvk> {
-        &self.gvk
+        &self.place.gvk
     }
 
     pub fn is_kind(&self, group: &str, kind: &str) -> bool {
-        self.gvk.kind == kind && self.gvk.group == group
+        self.gvk().kind == kind && self.gvk().group == group
     }
 
     pub fn namespace(&self) -> &str {
-        &self.namespace
+        &self.place.namespace
     }
 
     pub fn name(&self) -> &str {
@@ -88,22 +103,22 @@ impl Node {
     /// The Application that tracks this object. An object with owners is tracked by none,
     /// whatever it says: controllers copy labels and annotations to their children.
     pub fn instance(&self) -> Option<&str> {
-        self.instance.as_deref().map(Str::as_str)
+        self.details.as_ref()?.instance.as_deref().map(Str::as_str)
     }
 
     pub fn health(&self) -> Option<&Health> {
-        self.health.as_deref()
+        self.details.as_ref()?.health.as_deref()
     }
 
     /// The Kubernetes Node that a Pod is scheduled on.
     pub fn host(&self) -> Option<&str> {
-        self.host.as_deref().map(Str::as_str)
+        self.details.as_ref()?.host.as_deref().map(Str::as_str)
     }
 
     /// Whether the object itself shows an owner. A StatefulSet's claim does not:
     /// [`is_ownerless`](crate::is_ownerless) covers that too.
     pub fn has_owners(&self) -> bool {
-        self.owners.is_some()
+        !self.owners().is_empty()
     }
 
     /// What [`Graph::owned_by`](crate::Graph::owned_by) indexes.
@@ -113,7 +128,16 @@ impl Node {
     }
 
     pub(crate) fn owners(&self) -> &[Owner] {
-        self.owners.as_deref().map_or(&[], |owners| owners)
+        let owners = self.details.as_ref().and_then(|it| it.owners.as_deref());
+        owners.map_or(&[], |owners| owners)
+    }
+
+    pub(crate) fn info(&self) -> Option<&Info> {
+        self.details.as_ref()?.info.as_deref()
+    }
+
+    pub(crate) fn created_at(&self) -> Option<Time> {
+        (self.created_at != UNDATED).then(|| Time::from_unix(self.created_at))
     }
 }
 
@@ -128,6 +152,7 @@ pub struct Verdicts<'a> {
 /// Makes the [`Node`]s of one cluster, and holds what they share.
 #[derive(Default)]
 pub struct Nodes {
+    places: Pool<Place>,
     names: Pool<Str>,
     owners: Pool<Box<[Owner]>>,
     health: Pool<Health>,
@@ -151,18 +176,23 @@ impl Nodes {
             _ => "",
         };
         let created_at = object.str_at(&["metadata", "creationTimestamp"]);
-        Node {
-            gvk: Arc::clone(gvk),
-            namespace: name(object.namespace()),
-            name: object.name().into(),
-            uid: object.uid().into(),
-            resource_version: object.resource_version().into(),
-            created_at: Time::parse(created_at),
+        let details = Details {
             instance: verdicts.instance.filter(|_| owners.is_empty()).map(name),
             owners: (!owners.is_empty()).then(|| self.owners.share(owners.into())),
             health: verdicts.health.map(|health| self.health.share(health)),
             host: (!host.is_empty()).then(|| name(host)),
             info: info::of(object, gvk, custom_labels).map(|info| self.info.share(info)),
+        };
+        Node {
+            place: self.places.share(Place {
+                gvk: Arc::clone(gvk),
+                namespace: object.namespace().into(),
+            }),
+            name: object.name().into(),
+            uid: object.uid().into(),
+            resource_version: object.resource_version().into(),
+            created_at: Time::parse(created_at).map_or(UNDATED, Time::unix),
+            details: (details != Details::default()).then(|| details.into()),
         }
     }
 }

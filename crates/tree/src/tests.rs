@@ -104,14 +104,14 @@ fn shown(object: Value) -> Value {
 
 #[test]
 fn a_node_is_small_and_replicas_share_their_details() {
-    assert!(size_of::<Node>() <= 152, "{} bytes", size_of::<Node>());
+    assert!(size_of::<Node>() <= 96, "{} bytes", size_of::<Node>());
     let pod = |name, host| {
         let spec = json!({"nodeName": host, "containers": [{"image": "web:1"}]});
         object("v1", "Pod", name, json!({"spec": spec}))
     };
     let Cluster(pods) = Cluster::of(&[pod("n/a", "one"), pod("n/b", "two")]);
-    let info = |index: usize| pods[index].info.as_ref().unwrap();
-    assert!(Arc::ptr_eq(info(0), info(1)));
+    let info = |index: usize| pods[index].info().unwrap();
+    assert!(std::ptr::eq(info(0), info(1)));
 }
 
 #[test]

@@ -29,11 +29,7 @@ impl Tree {
         &'a self,
         annotations: impl IntoIterator<Item = (&'a String, &'a String)>,
     ) -> Summary {
-        let infos = || {
-            self.nodes
-                .iter()
-                .filter_map(|entry| entry.node.info.as_deref())
-        };
+        let infos = || self.nodes.iter().filter_map(|entry| entry.node.info());
         let own_links = annotations
             .into_iter()
             .filter(|(key, _)| key.starts_with(LINK_PREFIX))
@@ -106,11 +102,11 @@ impl Serialize for TreeNode {
             #[serde(skip_serializing_if = "Option::is_none")]
             health: Option<&'a Health>,
             #[serde(skip_serializing_if = "Option::is_none")]
-            created_at: Option<&'a Time>,
+            created_at: Option<Time>,
         }
 
         let node = &self.node;
-        let info = node.info.as_deref();
+        let info = node.info();
         Wire {
             reference: Reference::to(node),
             parent_refs: &self.parents,
@@ -119,7 +115,7 @@ impl Serialize for TreeNode {
             resource_version: node.resource_version(),
             images: info.map_or(&[], |info| info.images()),
             health: node.health(),
-            created_at: node.created_at.as_ref(),
+            created_at: node.created_at(),
         }
         .serialize(serializer)
     }

@@ -234,8 +234,11 @@ impl Reader {
                 status: Some(HealthStatus::Unknown),
                 message: "the object nests deeper than 128 levels".into(),
             })
-        } else {
+        } else if depth == Depth::Content || object.is_terminating() {
             self.rules.assessor.health_of(&object)
+        } else {
+            // A kind that has a check is read whole.
+            None
         };
         let node = self.nodes.read(
             &object,
