@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
-use tiphys_argocd::ClusterSecret;
+use tiphys_argocd::{ClusterSecret, TrackingMethod};
 use tiphys_object::{Gvk, ObjectKey, Str};
+use tiphys_tree::{Node, may_be_claimed};
 
 use super::Shared;
 use super::entry::LiveObject;
@@ -134,7 +135,7 @@ impl Shared {
             return Err(Hold::Failed(outage.clone().into()));
         }
         let roots = state.store.tracked_by(instance).map(|entry| &entry.node);
-        let roots = roots.filter(|node| tiphys_tree::is_ownerless(&state.store, node));
+        let roots = roots.filter(|node| self.is_ownerless(state, node));
         let mut wanted: BTreeMap<_, _> = roots
             .map(|node| (node.key(), (&node.gvk().version, false)))
             .collect();
@@ -205,6 +206,15 @@ impl Shared {
         }
         view.found.unlisted = unlisted;
         Ok(view)
+    }
+
+    /// A StatefulSet copies its labels to its claims. So where labels track and StatefulSets are
+    /// not watched, a claim's name is all that tells of an owner.
+    pub(super) fn is_ownerless(&self, state: &State, node: &Node) -> bool {
+        let may_hide_owner = may_be_claimed(node)
+            && self.reader.load().rules.settings.tracking.method == TrackingMethod::Label
+            && !state.is_watched(&ObjectKey::new("apps", "StatefulSet", node.namespace(), ""));
+        !may_hide_owner && tiphys_tree::is_ownerless(&state.store, node)
     }
 
     fn hold_for(&self, gap: Unlisted) -> Hold {

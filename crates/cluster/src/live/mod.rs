@@ -262,10 +262,9 @@ impl LiveCluster {
     /// it is not watched, or it has an owner.
     pub fn leaves_out(&self, key: &ObjectKey) -> bool {
         let state = self.shared.state.read();
-        let watch = state.watch_over(key);
-        watch.is_none_or(|(_, watch)| matches!(watch.standing, Standing::Dropped))
+        !state.is_watched(key)
             || (state.store.entry(key))
-                .is_some_and(|entry| !tiphys_tree::is_ownerless(&state.store, &entry.node))
+                .is_some_and(|entry| !self.shared.is_ownerless(&state, &entry.node))
     }
 
     /// An API that the cluster has although `catalog` lacks it: a group that has never answered, or

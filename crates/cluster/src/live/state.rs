@@ -198,6 +198,11 @@ impl State {
             .find_map(|span| self.watches.get_key_value(span))
     }
 
+    pub fn is_watched(&self, key: &ObjectKey) -> bool {
+        self.watch_over(key)
+            .is_some_and(|(_, watch)| !matches!(watch.standing, Standing::Dropped))
+    }
+
     /// The watches that still have objects of a kind that `catalog` lacks.
     pub fn lingering(&self, catalog: &Catalog) -> impl Iterator<Item = (&Span, &Watch)> {
         self.watches.iter().filter(|(span, _)| {

@@ -73,6 +73,64 @@ async fn a_claim_is_not_offered_for_pruning_while_stateful_sets_cannot_be_listed
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_labelled_claim_is_not_offered_for_pruning_if_stateful_sets_are_not_watched() -> Result<()>
+{
+    const KIND: &str = "PersistentVolumeClaim";
+
+    let place = Place::new()?;
+    for name in ["data-db-0", "uploads"] {
+        let mut claim = place.manifest("v1", KIND, name, "");
+        claim["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "web"});
+        claim["spec"] = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        place.cluster.api().create(&claim)?;
+    }
+    for (kinds, offered) in [
+        ("PersistentVolumeClaim", &["uploads"][..]),
+        (
+            "PersistentVolumeClaim, StatefulSet",
+            &["data-db-0", "uploads"],
+        ),
+    ] {
+        let cache = place.watch(&[
+            ("resource.inclusions", &format!("[{{kinds: [{kinds}]}}]")),
+            ("application.resourceTrackingMethod", "label"),
+        ]);
+        assert_eq!(cache.names("web", &[]).await?, offered);
+        assert_eq!(
+            cache.live.leaves_out(&place.key(KIND, "data-db-0")),
+            offered.len() == 1
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_is_starting_never_gives_a_catalog_without_its_custom_kinds() -> Result<()> {
+    let options = tiphys_sandbox::ClusterOptions::default();
+    let place = Place::on(Cluster::start_with(Cluster::shared()?.sandbox(), &options)?)?;
+    place
+        .cluster
+        .api()
+        .create(&widget_crd("early.test", &["v1"]))?;
+    let (connection, widget) = (place.connect()?, Gvk::new("early.test/v1", "Widget"));
+    let has_widgets = async || {
+        let catalog = Catalog::discover(&connection, None).await;
+        catalog.map(|catalog| catalog.resolve(&widget).is_ok())
+    };
+    until(has_widgets, |found| *found == Ok(true)).await?;
+
+    let cluster = place.cluster.clone();
+    let restart = tokio::task::spawn_blocking(move || cluster.process().restart());
+    while !restart.is_finished() {
+        assert_ne!(has_widgets().await, Ok(false));
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    restart.await??;
+    assert!(until(has_widgets, Result::is_ok).await?);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn respect_rbac_drops_a_forbidden_kind_and_fetches_its_targets() -> Result<()> {
     let mut place = Place::new()?;
     place.add("Secret", "secret", "vault")?;
