@@ -31,7 +31,7 @@ pub(super) async fn publish(visit: &mut Visit<'_>, scope: &Scope) -> Result<Tree
     ));
     // The managed resources are large, and are put together only if they changed or were lost.
     for with_managed in [std::mem::take(&mut known.records) != records, true] {
-        let managed = with_managed.then(|| managed_resources(memo));
+        let managed = with_managed.then(|| context.redis.compress(managed_resources(memo)));
         let stored = context.redis.set_application(
             &permit,
             &instance,

@@ -17,9 +17,14 @@ thread_local! {
     static GZIP: RefCell<Compress> = RefCell::new(Compress::new_gzip(flate2::Compression::new(2), 15));
 }
 
-/// A document that is serialised but not yet compressed.
+/// A serialised document. It is compressed only if it has to be sent.
 #[derive(Clone)]
-pub struct Json(Vec<u8>);
+pub struct Json {
+    bytes: Vec<u8>,
+    digest: Digest,
+    /// What has been done to `bytes`.
+    compression: Compression,
+}
 
 impl Json {
     pub fn of(document: &impl Serialize) -> Self {
@@ -28,18 +33,33 @@ impl Json {
 
     pub fn from_bytes(mut json: Vec<u8>) -> Self {
         json.push(b'\n');
-        Self(json)
+        Self {
+            digest: Digest::of(&json),
+            bytes: json,
+            compression: Compression::None,
+        }
     }
 
     pub(super) fn digest(&self) -> Digest {
-        Digest::of(&self.0)
+        self.digest
+    }
+
+    pub(super) fn compressed(&self, compression: Compression) -> Self {
+        let bytes = match (self.compression, compression) {
+            (Compression::None, Compression::Gzip) => {
+                GZIP.with_borrow_mut(|compressor| gzip(compressor, &self.bytes))
+            }
+            _ => return self.clone(),
+        };
+        Self {
+            bytes,
+            digest: self.digest,
+            compression,
+        }
     }
 
     pub(super) fn encode(&self, compression: Compression) -> Result<Vec<u8>, RedisError> {
-        let value = match compression {
-            Compression::Gzip => GZIP.with_borrow_mut(|compressor| gzip(compressor, &self.0)),
-            Compression::None => self.0.clone(),
-        };
+        let value = self.compressed(compression).bytes;
         match value.len() {
             0..=MAX_VALUE_BYTES => Ok(value),
             bytes => Err(RedisError::TooLarge { bytes }),

@@ -100,6 +100,11 @@ impl Redis {
         self.link.connection().await.map(drop)
     }
 
+    /// For a large document that is sure to be sent, so that it is small while it waits.
+    pub fn compress(&self, json: Json) -> Json {
+        json.compressed(self.compression)
+    }
+
     /// Stores the parts of the tree, announces it, and stores the managed resources, in one round
     /// trip. A document that is unchanged or `None` only has its life renewed.
     pub async fn set_application(
