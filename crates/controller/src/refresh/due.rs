@@ -24,6 +24,8 @@ pub(crate) struct Due {
     pub level: Level,
     /// Bypass the repo-server's manifest cache.
     pub hard: bool,
+    /// If the refresh finds nothing new, `reconciledAt` can wait for the next.
+    pub may_go_unrecorded: bool,
 }
 
 /// `asked` is what live changes and finished operations have asked for since the last visit.
@@ -56,9 +58,17 @@ pub(crate) fn due(
     } else {
         None
     };
+    // Stock skips about a third of its resyncs. Tiphys makes them all, and so that it still writes
+    // less, records only those that fall in the later half of the jitter.
+    let is_early = !older_than((resync.period).map(|it| it.saturating_add(resync.jitter / 2)));
     Some(Due {
         level: level.max(asked)?,
         hard: hard_expired || app.refresh_requested() == Some(Refresh::Hard),
+        may_go_unrecorded: (level, asked) == (Some(Level::Target), None)
+            && older_than(resync.period)
+            && is_early
+            && !hard_expired
+            && !has_synced_since_refresh(app),
     })
 }
 
@@ -86,7 +96,8 @@ pub(crate) fn namespace_metadata_changed(app: &Application) -> bool {
 }
 
 /// The wait until the next resync. `spread`, from 0 to 1, picks a part of the jitter. An overdue
-/// Application is one whose refresh has just failed, so it waits a whole period.
+/// Application is one whose refresh has just failed or gone unrecorded, so it waits a whole period.
+/// With half the jitter, `reconciledAt` gets no older than under stock: two periods and the jitter.
 pub(crate) fn until_resync(
     app: &Application,
     resync: Resync,
@@ -97,12 +108,12 @@ pub(crate) fn until_resync(
         .into_iter()
         .flatten()
         .min()?;
-    let age = app
-        .status
-        .reconciled_at
-        .map(|at| now.since(at))
-        .filter(|age| *age < period);
-    Some(period - age.unwrap_or_default() + resync.jitter.mul_f64(spread))
+    let age = app.status.reconciled_at.map(|at| now.since(at));
+    let jitter = resync.jitter.mul_f64(spread);
+    Some(match age.filter(|age| *age < period) {
+        Some(age) => period - age + jitter,
+        None => period + jitter / 2,
+    })
 }
 
 #[cfg(test)]
@@ -185,6 +196,25 @@ mod tests {
     }
 
     #[test]
+    fn only_an_early_resync_that_nobody_awaits_may_go_unrecorded() {
+        let may = |app: Application, asked| {
+            let due = due(&app, asked, Resync::default(), Time::from_unix(NOW));
+            due.unwrap().may_go_unrecorded
+        };
+        assert!(may(app(120, json!({})), None));
+        assert!(may(app(149, json!({})), None));
+        assert!(!may(app(150, json!({})), None));
+        assert!(!may(app(120, json!({})), Some(Level::Target)));
+        for edit in [
+            json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}),
+            json!({"status": {"reconciledAt": null}}),
+            json!({"status": {"operationState": {"phase": "Failed", "finishedAt": Time::from_unix(NOW)}}}),
+        ] {
+            assert!(!may(app(120, edit), None));
+        }
+    }
+
+    #[test]
     fn without_a_period_nothing_expires() {
         let never = Resync {
             period: None,
@@ -206,6 +236,6 @@ mod tests {
             )
         };
         assert_eq!(wait(100), Some(Duration::from_secs(50)));
-        assert_eq!(wait(500), Some(Duration::from_secs(150)));
+        assert_eq!(wait(500), Some(Duration::from_secs(135)));
     }
 }

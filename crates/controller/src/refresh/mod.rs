@@ -127,6 +127,7 @@ async fn refresh_fully(
             let live = Due {
                 level: Level::Live,
                 hard: false,
+                may_go_unrecorded: false,
             };
             let looked = Box::pin(refresh_fully(visit, scope, live, now)).await?;
             again = looked.again.map_or(again, |sooner| sooner.min(again));
@@ -150,6 +151,9 @@ async fn refresh_fully(
             status::set_tree(&mut app, tree, &scope.project, now);
         }
         let decision = decide(&mut app, &comparison, scope, config.self_heal);
+        if due.may_go_unrecorded {
+            status::record_only_news(&mut app, visit.app());
+        }
         match store(visit, &app).await {
             Err(VisitError::Conflict) => visit.reread().await?,
             Err(error) => return Err(error),

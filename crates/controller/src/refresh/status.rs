@@ -134,6 +134,14 @@ pub(super) fn set_comparison(
     status.replace_conditions(&evaluated, comparison.conditions.iter().cloned(), now);
 }
 
+/// Takes the new `reconciledAt` back if it is all that has changed.
+pub(super) fn record_only_news(app: &mut Application, stored: &Application) {
+    let now = std::mem::replace(&mut app.status.reconciled_at, stored.status.reconciled_at);
+    if app != stored {
+        app.status.reconciled_at = now;
+    }
+}
+
 /// The list is what tells, on a later day or another replica, which kinds must be readable.
 fn keep_unseen(resources: &mut Vec<ResourceStatus>, before: Vec<ResourceStatus>) {
     let known: HashSet<_> = resources.iter().map(ResourceStatus::key).collect();
