@@ -12,6 +12,7 @@ mod output;
 mod plan;
 mod preflight;
 mod rights;
+mod runtime;
 mod server;
 mod shadow;
 mod status;
@@ -61,14 +62,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// An unoptimised build copies a future into each frame that awaits it, and a sync's apply needs
-/// more than the default 2 MiB that way. Pages that are never touched cost nothing.
-const STACK_BYTES: usize = 16 << 20;
-
 fn main() -> std::io::Result<()> {
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.enable_all().thread_stack_size(STACK_BYTES);
-    runtime.build()?.block_on(run());
+    runtime::start()?.block_on(run());
     Ok(())
 }
 

@@ -1,0 +1,55 @@
+//! The threads that do the work.
+
+use std::cell::Cell;
+use std::num::NonZero;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Runtime};
+
+/// An unoptimised build copies a future into each frame that awaits it, and a sync's apply needs
+/// more than the default 2 MiB that way. Pages that are never touched cost nothing.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Each thread comes to hold about 1 MiB, and a pod without a CPU limit sees every core of its node.
+const MOST_THREADS: usize = 4;
+
+/// Waking for an event costs more than handling it. So a thread waits for events at most once in
+/// this time, and takes together those that come meanwhile. One after a quiet spell is not delayed.
+const ROUND: Duration = Duration::from_millis(10);
+
+pub fn start() -> std::io::Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let asked = std::env::var("TOKIO_WORKER_THREADS").unwrap_or_default();
+    Builder::new_multi_thread()
+        .worker_threads(threads(&asked, cores))
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .on_thread_park(finish_round)
+        .build()
+}
+
+fn threads(asked: &str, cores: usize) -> usize {
+    let asked = asked.parse::<NonZero<u8>>();
+    asked.map_or(cores.min(MOST_THREADS), |asked| asked.get().into())
+}
+
+/// Runs on a thread that has nothing left to do.
+fn finish_round() {
+    thread_local!(static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) });
+    if let Some(began) = BEGAN.get() {
+        std::thread::sleep(ROUND.saturating_sub(began.elapsed()));
+    }
+    BEGAN.set(Some(Instant::now()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_node_gets_few_threads_unless_more_are_asked_for() {
+        assert_eq!([threads("", 2), threads("", 64)], [2, 4]);
+        assert_eq!(threads("16", 64), 16);
+        assert_eq!(["0", "many", "9999"].map(|it| threads(it, 64)), [4; 3]);
+    }
+}
