@@ -14,7 +14,7 @@ pub use source::*;
 pub use spec::*;
 pub use status::*;
 
-use crate::names::{annotation, finalizer};
+use crate::names::annotation;
 use crate::wire::wire;
 use crate::{Options, Time, go};
 
@@ -84,17 +84,6 @@ impl Application {
     pub fn approves_deletion_since(&self, began: Time) -> bool {
         let approval = self.metadata.annotation(annotation::DELETION_APPROVED);
         approval.and_then(Time::parse).is_some_and(|at| at >= began)
-    }
-
-    /// The first finalizer that asks for the Application's objects to be deleted with it.
-    pub fn cascade_finalizer(&self) -> Option<&str> {
-        const CASCADES: [&str; 3] = [
-            finalizer::RESOURCES,
-            finalizer::RESOURCES_FOREGROUND,
-            finalizer::RESOURCES_BACKGROUND,
-        ];
-        let mut finalizers = self.metadata.finalizers.iter().map(String::as_str);
-        finalizers.find(|name| CASCADES.contains(name))
     }
 }
 

@@ -232,8 +232,4 @@ impl Status {
         self.conditions
             .sort_by(|a, b| (&a.kind, &a.message).cmp(&(&b.kind, &b.message)));
     }
-
-    pub fn has_condition(&self, kind: ConditionType) -> bool {
-        self.conditions.iter().any(|condition| condition.is(kind))
-    }
 }

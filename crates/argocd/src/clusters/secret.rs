@@ -145,12 +145,4 @@ impl ClusterSecret {
     pub fn refresh_requested_at(&self) -> Option<Time> {
         Time::parse(self.metadata.annotation(annotation::REFRESH)?)
     }
-
-    /// Whether a cache built from `other` also serves this Secret.
-    pub fn has_same_access(&self, other: &Self) -> bool {
-        self.server == other.server
-            && self.config == other.config
-            && self.namespaces == other.namespaces
-            && self.cluster_resources == other.cluster_resources
-    }
 }

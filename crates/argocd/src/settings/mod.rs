@@ -124,17 +124,6 @@ impl Settings {
         })
     }
 
-    /// Whether a live cache built under `other` is still right under these settings.
-    pub fn keeps_caches_of(&self, other: &Self) -> bool {
-        self.tracking == other.tracking
-            && self.filter == other.filter
-            && self.respect_rbac == other.respect_rbac
-            && self.overrides == other.overrides
-            && self.compare == other.compare
-            && self.ignore_resource_updates == other.ignore_resource_updates
-            && self.custom_labels == other.custom_labels
-    }
-
     /// The labels that an Application's Events carry. Its own win over its project's.
     pub fn event_labels(
         &self,

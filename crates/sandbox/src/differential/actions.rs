@@ -262,7 +262,6 @@ impl<'a> Side<'a> {
             ),
             Event::DeleteApp => self.collection(&self.application).delete(self.id),
             Event::CutCluster => link().map(Link::cut),
-            Event::RestoreCluster => link().map(Link::restore),
             Event::RestartController => controller.stop().and_then(|_| controller.restart()),
             Event::StopRepoServer => argo.repo_server().map(|server| server.process().kill()),
             Event::StartRepoServer => argo.repo_server()?.process().restart(),

@@ -94,7 +94,6 @@ pub(super) enum Event {
     Terminate,
     DeleteApp,
     CutCluster,
-    RestoreCluster,
     RestartController,
     StopRepoServer,
     StartRepoServer,

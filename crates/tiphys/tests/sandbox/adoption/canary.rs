@@ -1,7 +1,7 @@
 use tiphys_sandbox::*;
 
 use super::stock;
-use crate::support::{config_map, tiphys, tiphys_command};
+use crate::support::{config_map, tiphys_command};
 
 const HOOK: &str = "{apiVersion: batch/v1, kind: Job, metadata: {name: gate, annotations: {argocd.argoproj.io/hook: PreSync}}, \
     spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}}";
@@ -35,14 +35,7 @@ fn a_cluster_goes_to_tiphys_and_back_with_one_writer_at_a_time() -> Result<()> {
             .stderr
             .contains("no Tiphys replica is running")
     );
-    let canary = argo
-        .controller(&tiphys())
-        .host_name("canary-0")
-        .arg("--adopted-only")
-        .start()?;
-    wait_until("the canary has joined", || {
-        Ok(!argo.leases().list()?.is_empty())
-    })?;
+    let canary = super::canary(&argo)?;
 
     argo.request_sync("gated", &json!({}))?;
     let jobs = argo.api().objects("batch/v1", "Job", &namespace("bird"));

@@ -8,7 +8,9 @@ mod shadow;
 mod site;
 mod swap;
 
-use tiphys_sandbox::{Argo, Controller, Implementation, Result, Value, json};
+use tiphys_sandbox::{Argo, Controller, Implementation, Result, Value, json, wait_until};
+
+use crate::support::tiphys;
 
 const NAME: &str = "argocd-application-controller";
 
@@ -16,6 +18,19 @@ fn stock(argo: &Argo) -> Result<Controller> {
     argo.controller(&Implementation::Stock)
         .env("ARGOCD_RECONCILIATION_JITTER", "0s")
         .start()
+}
+
+/// A replica that serves only adopted clusters, once it has joined.
+fn canary(argo: &Argo) -> Result<Controller> {
+    let canary = argo
+        .controller(&tiphys())
+        .host_name("canary-0")
+        .arg("--adopted-only")
+        .start()?;
+    wait_until("the canary has joined", || {
+        Ok(!argo.leases().list()?.is_empty())
+    })?;
+    Ok(canary)
 }
 
 /// A Pod with the labels of one of Argo CD's components. Nothing runs it.

@@ -225,14 +225,7 @@ fn tiphys_works_beside_older_components() -> Result<()> {
             .spawn()?;
         assert!(shadow.wait_exit()?.success(), "{}", shadow.log());
 
-        let canary = argo
-            .controller(&tiphys())
-            .host_name("canary-0")
-            .arg("--adopted-only")
-            .start()?;
-        wait_until("the canary has joined", || {
-            Ok(!argo.leases().list()?.is_empty())
-        })?;
+        let canary = super::canary(argo)?;
         let adopted = tiphys_command(argo)?
             .args(["adopt", &fleet.server, "--hold=0s"])
             .run()?;
