@@ -35,7 +35,7 @@ pub enum Phase {
     Idle,
     /// Up to 100 live edits, one at a time, each until it is healed.
     Drift,
-    /// A user's refresh while every other Application is queued.
+    /// A user's refresh and sync while every other Application is queued.
     Urgent,
     /// Starting with every cluster paused: what replicas pay for Applications they do not own.
     Bystander,
@@ -56,7 +56,7 @@ impl Phase {
             Self::Commit => "Commit to all",
             Self::Idle => "Idle resync",
             Self::Drift => "Self-heal",
-            Self::Urgent => "Urgent refresh",
+            Self::Urgent => "Urgent requests",
             Self::Bystander => "Owning nothing",
             Self::Soak => "An hour of churn",
             Self::Page => "Status page",
@@ -356,11 +356,21 @@ impl Bench<'_> {
         let mut waiting = (0..shape.applications)
             .map(application_name)
             .filter(|name| !done.contains(name));
-        let name = waiting
-            .next_back()
-            .context("this phase needs two Applications")?;
+        let (name, synced) = (waiting.next_back().zip(waiting.next_back()))
+            .context("this phase needs three Applications")?;
         let start = Timestamp::now();
         argo.request_refresh(&name)?;
+        argo.request_sync(&synced, &json!({}))?;
+        // The sandbox's own waits look less and less often, which would add to the time.
+        let sync_wait = loop {
+            let application = argo.applications().get(&synced)?;
+            let waited = Timestamp::now().duration_since(start).unsigned_abs();
+            if application["status"]["operationState"].is_object() {
+                break waited;
+            }
+            ensure!(waited < PATIENCE, "the sync of {synced} did not start");
+            sleep(Duration::from_millis(20));
+        };
         argo.applications()
             .wait(&name, "refreshed", Argo::is_refreshed)?;
         self.wait_for_count(step, shape.applications, is_compared)?;
@@ -376,8 +386,10 @@ impl Bench<'_> {
             seconds(history.longest_wait()),
             after.len()
         );
-        self.latencies
-            .push(("A user's refresh behind a full queue".to_owned(), wait));
-        Ok(())
+        self.latencies.extend([
+            ("A user's refresh behind a full queue".to_owned(), wait),
+            ("A user's sync, until it shows".into(), seconds(sync_wait)),
+        ]);
+        self.wait_deployed(step)
     }
 }
