@@ -19,8 +19,8 @@ replicas: 2
 # balanced, legacy, round-robin or consistent-hashing.
 shardingMethod: balanced
 
-# The rest of the controller's settings are read from argocd-cm and argocd-cmd-params-cm, as stock
-# reads them. Repeat here whatever you give the stock controller directly.
+# The keys of argocd-cm and argocd-cmd-params-cm in files/parameters.yaml are read as stock reads
+# them. Repeat here whatever you give the stock controller directly.
 extraArgs: []
 extraEnv: []
 extraEnvFrom: []

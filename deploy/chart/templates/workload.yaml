@@ -23,7 +23,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "tiphys.account" . }}
-      # A replica needs up to 20 s to hand its work over.
+      # A replica needs up to 25 s to hand its work over.
       terminationGracePeriodSeconds: 30
       {{- with .Values.initContainers }}
       initContainers:

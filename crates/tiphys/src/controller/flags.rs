@@ -98,7 +98,7 @@ pub struct Work {
     #[arg(long, value_name = "N", default_value_t = 10)]
     #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_OPERATION_PROCESSORS")]
     pub operation_processors: u32,
-    /// Writes in flight to one cluster; below 1 for no limit
+    /// Reads, lists and writes in flight to one cluster, each; below 1 for no limit
     #[arg(
         long,
         value_name = "N",
