@@ -66,12 +66,11 @@ impl Catalog {
         let version = connection.version().await?;
         // Whoever may not ask, or asks through a gateway that does not tell, goes on.
         let checks = connection.fetch(&Request::readiness()).await;
-        if checks.is_ok_and(|checks| is_starting(&checks)) {
-            return Err(Error::from(Status {
-                code: 503,
-                message: "the API server is still starting".into(),
-                ..Status::default()
-            }));
+        if let Some(check) = checks.ok().and_then(|checks| unfinished_start(&checks)) {
+            return Err(Error::Unreachable {
+                request: format!("Get \"{}/readyz\"", connection.server()),
+                cause: format!("the API server is still starting: {check} has not passed"),
+            });
         }
         let (core, named) =
             try_join(groups(connection, "/api"), groups(connection, "/apis")).await?;
@@ -207,10 +206,18 @@ impl Catalog {
 
 /// Until these checks pass a server leaves custom kinds out of discovery, and shows no sign of it.
 /// Other checks, such as that of etcd, say nothing about discovery.
-fn is_starting(checks: &[u8]) -> bool {
-    let starting: [&[u8]; 2] = [b"[-]poststarthook/", b"[-]autoregister-completion"];
-    (checks.split(|byte| *byte == b'\n'))
-        .any(|line| starting.iter().any(|check| line.starts_with(check)))
+fn unfinished_start(checks: &[u8]) -> Option<&'static str> {
+    let checks = String::from_utf8_lossy(checks);
+    [
+        "poststarthook/start-apiextensions-controllers",
+        "poststarthook/crd-informer-synced",
+        "poststarthook/apiservice-registration-controller",
+        "poststarthook/apiservice-discovery-controller",
+        "poststarthook/kube-apiserver-autoregistration",
+        "autoregister-completion",
+    ]
+    .into_iter()
+    .find(|check| checks.contains(&format!("[-]{check} ")))
 }
 
 fn numeric_version(git_version: &str) -> String {
@@ -394,6 +401,17 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn only_checks_that_discovery_waits_for_mean_that_a_server_is_starting() {
+        let others =
+            "[-]etcd failed\n[-]poststarthook/vendor failed\n[+]autoregister-completion ok\n";
+        assert_eq!(unfinished_start(others.as_bytes()), None);
+        assert_eq!(
+            unfinished_start(b"[+]ping ok\n[-]autoregister-completion failed: reason withheld\n"),
+            Some("autoregister-completion")
+        );
+    }
 
     fn catalog(versions: Value, previous: Option<&Catalog>) -> Catalog {
         let index = json!({"kind": "APIGroupDiscoveryList", "items": [{"metadata": {"name": "a.test"}, "versions": versions}]});
