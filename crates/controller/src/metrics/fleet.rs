@@ -46,7 +46,7 @@ const STALE: Metric = Gauge(
 );
 const OLDEST: Metric = Gauge(
     "tiphys_fleet_oldest_check_age_seconds",
-    "The longest that one has gone unchecked",
+    "The age of the oldest recorded check",
 );
 
 pub(super) fn export(scrape: &mut Scrape, context: &Context, host: &str) {

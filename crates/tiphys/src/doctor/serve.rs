@@ -96,7 +96,7 @@ pub(super) fn encode(seen: Option<(&Examination<'_>, &Report)>) -> String {
     );
     let oldest = family(
         "oldest_check_age_seconds",
-        "The longest that one has gone unchecked",
+        "The age of the oldest recorded check",
         "dest_cluster",
     );
 

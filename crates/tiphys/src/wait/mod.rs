@@ -37,7 +37,7 @@ pub struct Flags {
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     revision: Vec<String>,
     /// How long to wait; 0 for ever
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10m")]
     timeout: Duration,
     /// Write nothing: wait for the controller's periodic check instead of asking for one
     #[arg(long)]
