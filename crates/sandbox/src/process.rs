@@ -51,8 +51,9 @@ impl Launch {
             .env("PATH", sandbox.programs().search_path())
             .env("HOME", &folder)
             .env("TMPDIR", &folder)
-            // Go programs trade memory, which is plentiful, for CPU, which is not.
-            .env("GOGC", "400"))
+            // Go programs trade memory for CPU, as far as two large API servers leave room for.
+            .env("GOGC", "400")
+            .env("GOMEMLIMIT", "6GiB"))
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
