@@ -217,20 +217,30 @@ fn read_event(line: &Bytes, version: &mut String) -> Result<Option<WatchEvent>, 
         resource_version: Cow<'a, str>,
     }
 
-    if line.trim_ascii().is_empty() {
+    let text = line.trim_ascii();
+    if text.is_empty() {
         return Ok(None);
     }
-    let event: Event<'_> = serde_json::from_slice(line)?;
-    let json = event.object.get();
-    if event.r#type == "ERROR" {
-        return Err(serde_json::from_str::<Status>(json)?.into());
-    }
-    let Versioned { metadata } = serde_json::from_str(json)?;
+    // Nearly every line is spelt this way, which spares a pass to find where the object ends.
+    let usual = (text.strip_prefix(br#"{"type":"MODIFIED","object":"#))
+        .and_then(|rest| rest.strip_suffix(b"}"))
+        .and_then(|json| Some(("MODIFIED", json, serde_json::from_slice(json).ok()?)));
+    let (r#type, json, Versioned { metadata }) = match usual {
+        Some(usual) => usual,
+        None => {
+            let event: Event<'_> = serde_json::from_slice(text)?;
+            let json = event.object.get();
+            if event.r#type == "ERROR" {
+                return Err(serde_json::from_str::<Status>(json)?.into());
+            }
+            (event.r#type, json.as_bytes(), serde_json::from_str(json)?)
+        }
+    };
     if !metadata.resource_version.is_empty() {
         metadata.resource_version.as_ref().clone_into(version);
     }
-    let object = line.slice_ref(json.as_bytes());
-    Ok(match event.r#type {
+    let object = line.slice_ref(json);
+    Ok(match r#type {
         "ADDED" | "MODIFIED" => Some(WatchEvent::Upsert(object)),
         "DELETED" => Some(WatchEvent::Delete(object)),
         _ => None,
@@ -295,6 +305,25 @@ mod tests {
             Bytes::from(r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"7"}}}"#);
         assert!(read_event(&line, &mut version).unwrap().is_none());
         assert_eq!(version, "7");
+    }
+
+    #[test]
+    fn every_spelling_of_a_change_gives_the_same_object() {
+        let object = r#"{"metadata":{"resourceVersion":"7"}}"#;
+        for spelling in [
+            r#"{"type":"MODIFIED","object":@}"#,
+            r#"{"type":"MODIFIED","object":@,"more":{}}"#,
+            r#"{"object":@,"type":"MODIFIED"}"#,
+            r#" { "type": "MODIFIED", "object": @ }"#,
+        ] {
+            let line = Bytes::from(spelling.replace('@', object) + "\r\n");
+            let mut version = String::new();
+            let event = read_event(&line, &mut version).unwrap();
+            assert!(matches!(event, Some(WatchEvent::Upsert(json)) if json == object));
+            assert_eq!(version, "7");
+        }
+        let cut = Bytes::from(format!(r#"{{"type":"MODIFIED","object":{object}"#));
+        assert!(read_event(&cut, &mut String::new()).is_err());
     }
 
     #[test]
