@@ -139,6 +139,8 @@ impl StoredApp {
 
         let lean_metadata = serde_json::value::to_raw_value(&metadata)?;
         members.insert("metadata".into(), &lean_metadata);
+        let mut body = Vec::with_capacity(json.len());
+        serde_json::to_writer(&mut body, &members)?;
         let automated = spec
             .sync_policy
             .get("automated")
@@ -173,7 +175,7 @@ impl StoredApp {
             },
             resource_version: metadata.resource_version.as_str().into(),
             uid: metadata.uid,
-            body: Object::from_json(&serde_json::to_vec(&members)?),
+            body: Object::from_json(&body),
         })
     }
 
