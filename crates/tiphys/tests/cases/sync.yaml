@@ -11,10 +11,11 @@ anchors:
   - &held {metadata: {finalizers: [example.com/hold]}}
   - &let-go {metadata: {finalizers: null}}
   - &pre-sync {argo: {hook: PreSync}}
-  # Which states a refresh catches on the way out depends on timing.
+  # Which states a refresh catches on the way out depends on timing. So does whether stock deletes
+  # an object twice, and reports that it was not found.
   - &last-step
     kept: {"*tree": A deleted Application's entries in Redis, "*managed": A deleted Application's entries in Redis}
-    racy: ["*events[Updated*"]
+    racy: ["*events[Updated*", "*events[StatusRefreshed]"]
   - &sprocket-crd
     apiVersion: apiextensions.k8s.io/v1
     spec:
@@ -622,18 +623,25 @@ s55-confirmations:
       app: {argo: {deletion-approved: $NOW}}
       until: {app: null, "objects[ConfigMap/b]": null}
 
-s56-delete-hooks:
+# Right after a cascade, stock mostly fails to wait for its PostDelete hook. So each hook has its own
+# case, and Tiphys is held to the whole order elsewhere.
+s56-pre-delete-hook:
   steps:
-    - git:
-        ConfigMap/a: *one
-        Job/before: {argo: {hook: PreDelete}}
-        Job/after: {argo: {hook: PostDelete, hook-delete-policy: HookSucceeded}}
+    - git: {ConfigMap/a: *one, Job/before: {argo: {hook: PreDelete}}}
       app: *cascading
       sync: {}
     - event: delete-app
       until: {"objects[Job/before]": "*", "objects[ConfigMap/a]": "*"}
-    - ready: [Job/before]
-      until: {"objects[Job/after]": "*", "objects[ConfigMap/a]": null}
+    - {<<: *last-step, ready: [Job/before], until: {app: null, "objects[ConfigMap/a]": null}}
+
+s56-post-delete-hook:
+  steps:
+    - git:
+        ConfigMap/a: *one
+        Job/after: {argo: {hook: PostDelete, hook-delete-policy: HookSucceeded}}
+      sync: {}
+    - event: delete-app
+      until: {"objects[Job/after]": "*", app.metadata.deletionTimestamp: "*"}
     - {<<: *last-step, ready: [Job/after], until: {app: null, "objects[Job/after]": null}}
 
 s57-deletion-without-a-cluster:

@@ -8,6 +8,7 @@ mod adoption;
 mod commands;
 mod commands_on_stock;
 mod confinement;
+mod deletion;
 mod differential;
 mod failures;
 mod metrics;

@@ -1,6 +1,6 @@
 //! What the topics have in common.
 
-use tiphys_sandbox::{Argo, Implementation, Launch, Result};
+use tiphys_sandbox::{Argo, Implementation, Launch, Result, Value, json};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_tiphys");
 
@@ -24,13 +24,34 @@ pub fn config_map(name: &str, value: &str) -> String {
     )
 }
 
+/// A Job or a Deployment with one annotation under `argocd.argoproj.io/`.
+pub fn workload(kind: &str, name: &str, annotation: &str, value: &str) -> Value {
+    let containers = json!([{"name": "main", "image": "example.com/app:1"}]);
+    let labels = json!({"app": name});
+    let (api_version, spec) = match kind {
+        "Job" => {
+            let pod = json!({"restartPolicy": "Never", "containers": containers});
+            ("batch/v1", json!({"template": {"spec": pod}}))
+        }
+        _ => {
+            let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
+            (
+                "apps/v1",
+                json!({"selector": {"matchLabels": labels}, "template": pod}),
+            )
+        }
+    };
+    let annotations = json!({format!("argocd.argoproj.io/{annotation}"): value});
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "annotations": annotations}, "spec": spec})
+}
+
 /// Runs a `tiphys` command to its end, whatever its exit status.
 pub fn run_tiphys(argo: &Argo, args: &[&str]) -> Result<tiphys_sandbox::Output> {
     tiphys_command(argo)?.args(args).run()
 }
 
 /// What a `tiphys` command prints with `-o json`.
-pub fn tiphys_json(argo: &Argo, args: &[&str]) -> Result<serde_json::Value> {
+pub fn tiphys_json(argo: &Argo, args: &[&str]) -> Result<Value> {
     let output = run_tiphys(argo, &[args, &["-o", "json"]].concat())?;
     output
         .stdout

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tiphys_sandbox::kubelet::{self, Outcome};
 use tiphys_sandbox::*;
 
-use crate::support::{config_map, tiphys};
+use crate::support::{config_map, tiphys, workload};
 
 /// What a sync waits for, in order.
 const GATES: [(&str, &str); 4] = [
@@ -20,26 +20,6 @@ fn install(name: &str) -> Result<Argo> {
     static CLUSTER: Lazy<Cluster> = Lazy::new();
     let cluster = CLUSTER.get_or_start(|| Cluster::start(&Sandbox::new()?))?;
     Argo::install(cluster, name)
-}
-
-fn workload(kind: &str, name: &str, annotation: &str, value: &str) -> Value {
-    let containers = json!([{"name": "main", "image": "example.com/app:1"}]);
-    let labels = json!({"app": name});
-    let (api_version, spec) = match kind {
-        "Job" => {
-            let pod = json!({"restartPolicy": "Never", "containers": containers});
-            ("batch/v1", json!({"template": {"spec": pod}}))
-        }
-        _ => {
-            let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
-            (
-                "apps/v1",
-                json!({"selector": {"matchLabels": labels}, "template": pod}),
-            )
-        }
-    };
-    let annotations = json!({format!("argocd.argoproj.io/{annotation}"): value});
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "annotations": annotations}, "spec": spec})
 }
 
 fn gated_repo(argo: &Argo) -> Result<GitRepo> {
