@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 
 pub use self::case::Case;
 use self::case::Profile;
+pub use self::shorthand::Name;
 use self::trial::Trial;
 use self::world::{Install, World};
 use crate::{Implementation, Lazy, Sandbox};

@@ -60,7 +60,7 @@ pub(super) fn text(value: &Value) -> String {
 }
 
 /// `Kind/name` or `Kind/namespace/name`.
-pub(super) struct Name<'a> {
+pub struct Name<'a> {
     pub kind: &'a str,
     pub namespace: Option<&'a str>,
     pub name: &'a str,

@@ -1,5 +1,6 @@
 //! What the topics have in common.
 
+use tiphys_sandbox::differential::Name;
 use tiphys_sandbox::{Argo, Implementation, Launch, Result, Value, json};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_tiphys");
@@ -26,23 +27,16 @@ pub fn config_map(name: &str, value: &str) -> String {
 
 /// A Job or a Deployment with one annotation under `argocd.argoproj.io/`.
 pub fn workload(kind: &str, name: &str, annotation: &str, value: &str) -> Value {
-    let containers = json!([{"name": "main", "image": "example.com/app:1"}]);
-    let labels = json!({"app": name});
-    let (api_version, spec) = match kind {
-        "Job" => {
-            let pod = json!({"restartPolicy": "Never", "containers": containers});
-            ("batch/v1", json!({"template": {"spec": pod}}))
-        }
-        _ => {
-            let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
-            (
-                "apps/v1",
-                json!({"selector": {"matchLabels": labels}, "template": pod}),
-            )
-        }
+    let api_version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
+    let name = Name {
+        kind,
+        namespace: None,
+        name,
     };
-    let annotations = json!({format!("argocd.argoproj.io/{annotation}"): value});
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "annotations": annotations}, "spec": spec})
+    let mut workload = name.stub(Some(api_version.into()));
+    workload["metadata"]["annotations"] =
+        json!({format!("argocd.argoproj.io/{annotation}"): value});
+    workload
 }
 
 /// Runs a `tiphys` command to its end, whatever its exit status.
