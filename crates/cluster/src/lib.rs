@@ -34,5 +34,5 @@ pub use live::{
 };
 pub use resource::{Collection, ObjectPath, Resource};
 pub use tls::client_tls;
-pub use watch::{WatchEvent, watch};
+pub use watch::{Heard, WatchEvent, watch, watch_reading};
 pub use writer::{Applied, ApplyError, ApplyOptions, ClusterWriter, Method};

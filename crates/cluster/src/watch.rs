@@ -1,6 +1,5 @@
 //! Follows a collection for ever: one list, then a watch that resumes from its last bookmark.
 
-use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
@@ -9,6 +8,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tiphys_object::Str;
 
 use crate::backoff::Backoff;
 use crate::connection::{Request, Response, check_size};
@@ -45,12 +45,38 @@ pub enum WatchEvent {
     Failed(Error),
 }
 
+/// What [`watch_reading`] gives.
+pub enum Heard<T> {
+    /// In place of a [`WatchEvent::Upsert`].
+    Read(T),
+    Event(WatchEvent),
+}
+
 /// Lists and then watches. The stream never ends, does nothing unless polled, and loses nothing
 /// when a `next()` is cancelled.
 pub fn watch(connection: &Connection, collection: Collection) -> BoxStream<'static, WatchEvent> {
+    let event = |heard| match heard {
+        Heard::Read(json) => WatchEvent::Upsert(json),
+        Heard::Event(event) => event,
+    };
+    let check = |json: &Bytes| Some((json.clone(), version_of(json).ok()?));
+    watch_reading(connection, collection, check)
+        .map(event)
+        .boxed()
+}
+
+/// Like [`watch`], but most modified objects go straight to `read`, so that they are scanned once.
+///
+/// `read` returns what it made of one and its `resourceVersion`. It must return `None` for anything
+/// but exactly one JSON value. What it turns down is checked, and arrives as an ordinary event.
+pub fn watch_reading<T: Send + 'static>(
+    connection: &Connection,
+    collection: Collection,
+    read: impl Fn(&Bytes) -> Option<(T, Str)> + Send + Sync + 'static,
+) -> BoxStream<'static, Heard<T>> {
     let watcher = Watcher::new(connection.clone(), collection, LONGEST_BACKOFF);
-    futures::stream::unfold(watcher, |mut watcher| async {
-        Some((watcher.next().await, watcher))
+    futures::stream::unfold((watcher, read), |(mut watcher, read)| async {
+        Some((watcher.next(&read).await, (watcher, read)))
     })
     .boxed()
 }
@@ -77,6 +103,12 @@ enum Phase {
     Watching(Box<Lines>),
 }
 
+enum Step {
+    Silent,
+    Event(WatchEvent),
+    Line(Bytes),
+}
+
 impl Watcher {
     pub fn new(connection: Connection, collection: Collection, longest_backoff: Duration) -> Self {
         Self {
@@ -89,14 +121,20 @@ impl Watcher {
         }
     }
 
-    pub async fn next(&mut self) -> WatchEvent {
+    /// `read` is that of [`watch_reading`].
+    pub async fn next<T>(&mut self, read: impl Fn(&Bytes) -> Option<(T, Str)>) -> Heard<T> {
         loop {
             if let Some(pause) = self.pause.take() {
                 tokio::time::sleep(pause).await;
             }
             let error = match self.step().await {
-                Ok(Some(event)) => return event,
-                Ok(None) => continue,
+                Ok(Step::Event(event)) => return Heard::Event(event),
+                Ok(Step::Line(line)) => match read_line(&line, &mut self.version, &read) {
+                    Ok(Some(heard)) => return heard,
+                    Ok(None) => continue,
+                    Err(error) => error,
+                },
+                Ok(Step::Silent) => continue,
                 Err(error) => error,
             };
             self.pause = Some(self.backoff.next());
@@ -111,7 +149,7 @@ impl Watcher {
             };
             // A version that is too old to resume from is routine.
             if listing || !expired {
-                return WatchEvent::Failed(error);
+                return Heard::Event(WatchEvent::Failed(error));
             }
         }
     }
@@ -126,18 +164,18 @@ impl Watcher {
         self.phase = Phase::Unlisted;
     }
 
-    async fn step(&mut self) -> Result<Option<WatchEvent>, Error> {
+    async fn step(&mut self) -> Result<Step, Error> {
         match &mut self.phase {
             Phase::Unlisted => {
                 self.phase = Phase::Listing {
                     listing: Box::default(),
                     sent_at: Instant::now(),
                 };
-                Ok(Some(WatchEvent::ListStarted))
+                Ok(Step::Event(WatchEvent::ListStarted))
             }
             Phase::Listing { listing, sent_at } => {
                 if let Some(object) = listing.next(&self.connection, &self.collection).await? {
-                    return Ok(Some(WatchEvent::Listed(object)));
+                    return Ok(Step::Event(WatchEvent::Listed(object)));
                 }
                 self.version = std::mem::take(&mut **listing).resource_version();
                 let ended = WatchEvent::ListEnded {
@@ -145,7 +183,7 @@ impl Watcher {
                     resource_version: self.version.clone(),
                 };
                 self.phase = Phase::Listed;
-                Ok(Some(ended))
+                Ok(Step::Event(ended))
             }
             // After a restore of etcd, a watch from a version not reached yet just stays silent.
             Phase::Interrupted => {
@@ -156,7 +194,7 @@ impl Watcher {
                 } else {
                     Phase::Listed
                 };
-                Ok(None)
+                Ok(Step::Silent)
             }
             Phase::Listed => {
                 let seconds = fastrand::u64(WATCH_SECONDS);
@@ -167,7 +205,7 @@ impl Watcher {
                 let mut response = self.connection.read(&request).await?;
                 response.patience += Duration::from_secs(seconds);
                 self.phase = Phase::Watching(Box::new(Lines::new(response)));
-                Ok(Some(WatchEvent::Watching))
+                Ok(Step::Event(WatchEvent::Watching))
             }
             Phase::Watching(lines) => {
                 let line = lines.next().await;
@@ -178,9 +216,9 @@ impl Watcher {
                 let Some(line) = line? else {
                     self.pause = (!lasted).then(|| self.backoff.next());
                     self.phase = Phase::Listed;
-                    return Ok(None);
+                    return Ok(Step::Silent);
                 };
-                read_event(&line, &mut self.version)
+                Ok(Step::Line(line))
             }
         }
     }
@@ -198,24 +236,22 @@ fn is_expired(error: &Error) -> bool {
     })
 }
 
-fn read_event(line: &Bytes, version: &mut String) -> Result<Option<WatchEvent>, Error> {
+fn read_line<T>(
+    line: &Bytes,
+    version: &mut String,
+    read: impl Fn(&Bytes) -> Option<(T, Str)>,
+) -> Result<Option<Heard<T>>, Error> {
     #[derive(Deserialize)]
     struct Event<'a> {
         r#type: &'a str,
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    #[derive(Deserialize)]
-    struct Versioned<'a> {
-        #[serde(borrow)]
-        metadata: Metadata<'a>,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata<'a> {
-        #[serde(borrow, default)]
-        resource_version: Cow<'a, str>,
-    }
+    let mut reach = |reached: Str| {
+        if !reached.is_empty() {
+            reached.as_str().clone_into(version);
+        }
+    };
 
     let text = line.trim_ascii();
     if text.is_empty() {
@@ -224,27 +260,36 @@ fn read_event(line: &Bytes, version: &mut String) -> Result<Option<WatchEvent>, 
     // Nearly every line is spelt this way, which spares a pass to find where the object ends.
     let usual = (text.strip_prefix(br#"{"type":"MODIFIED","object":"#))
         .and_then(|rest| rest.strip_suffix(b"}"))
-        .and_then(|json| Some(("MODIFIED", json, serde_json::from_slice(json).ok()?)));
-    let (r#type, json, Versioned { metadata }) = match usual {
-        Some(usual) => usual,
-        None => {
-            let event: Event<'_> = serde_json::from_slice(text)?;
-            let json = event.object.get();
-            if event.r#type == "ERROR" {
-                return Err(serde_json::from_str::<Status>(json)?.into());
-            }
-            (event.r#type, json.as_bytes(), serde_json::from_str(json)?)
-        }
-    };
-    if !metadata.resource_version.is_empty() {
-        metadata.resource_version.as_ref().clone_into(version);
+        .and_then(|json| read(&line.slice_ref(json)));
+    if let Some((object, version)) = usual {
+        reach(version);
+        return Ok(Some(Heard::Read(object)));
     }
-    let object = line.slice_ref(json);
-    Ok(match r#type {
-        "ADDED" | "MODIFIED" => Some(WatchEvent::Upsert(object)),
-        "DELETED" => Some(WatchEvent::Delete(object)),
+    let event: Event<'_> = serde_json::from_slice(text)?;
+    let object = line.slice_ref(event.object.get().as_bytes());
+    if event.r#type == "ERROR" {
+        return Err(serde_json::from_slice::<Status>(&object)?.into());
+    }
+    reach(version_of(&object)?);
+    Ok(match event.r#type {
+        "ADDED" | "MODIFIED" => Some(Heard::Event(WatchEvent::Upsert(object))),
+        "DELETED" => Some(Heard::Event(WatchEvent::Delete(object))),
         _ => None,
     })
+}
+
+fn version_of(json: &[u8]) -> serde_json::Result<Str> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        metadata: Metadata,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Metadata {
+        #[serde(default)]
+        resource_version: Str,
+    }
+    serde_json::from_slice(json).map(|Versioned { metadata }| metadata.resource_version)
 }
 
 /// The body of a watch, which has an event on each line. It holds no buffer between events.
@@ -298,6 +343,23 @@ impl Lines {
 mod tests {
     use super::*;
 
+    fn read_event(line: &Bytes, version: &mut String) -> Result<Option<Heard<Bytes>>, Error> {
+        read_line(line, version, |json| {
+            Some((json.clone(), version_of(json).ok()?))
+        })
+    }
+
+    #[test]
+    fn what_the_reader_turns_down_arrives_as_an_event_or_an_error() {
+        let (mut version, refuse) = (String::new(), |_: &Bytes| None::<((), Str)>);
+        let line = r#"{"type":"MODIFIED","object":{"metadata":{"resourceVersion":"7"}}}"#;
+        let heard = read_line(&line.into(), &mut version, refuse).unwrap();
+        assert!(matches!(heard, Some(Heard::Event(WatchEvent::Upsert(_)))));
+        assert_eq!(version, "7");
+        let garbled = line.replace("metadata\":", "metadata\"");
+        assert!(read_line(&garbled.into(), &mut version, refuse).is_err());
+    }
+
     #[test]
     fn a_bookmark_moves_the_version_and_is_no_event() {
         let mut version = "1".to_owned();
@@ -318,8 +380,11 @@ mod tests {
         ] {
             let line = Bytes::from(spelling.replace('@', object) + "\r\n");
             let mut version = String::new();
-            let event = read_event(&line, &mut version).unwrap();
-            assert!(matches!(event, Some(WatchEvent::Upsert(json)) if json == object));
+            let heard = read_event(&line, &mut version).unwrap();
+            assert!(matches!(
+                heard,
+                Some(Heard::Read(json) | Heard::Event(WatchEvent::Upsert(json))) if json == object
+            ));
             assert_eq!(version, "7");
         }
         let cut = Bytes::from(format!(r#"{{"type":"MODIFIED","object":{object}"#));
@@ -331,7 +396,7 @@ mod tests {
         let check = |status: &str, expected| {
             let line = Bytes::from(format!(r#"{{"type":"ERROR","object":{status}}}"#));
             assert_eq!(
-                is_expired(&read_event(&line, &mut String::new()).unwrap_err()),
+                is_expired(&read_event(&line, &mut String::new()).err().unwrap()),
                 expected
             );
         };

@@ -173,8 +173,9 @@ fn definition_edits(
             metadata: Metadata,
         }
         let read = |json: &[u8]| {
-            let named: Named = serde_json::from_slice(json).ok()?;
-            Some((named.metadata.name, serde_json::from_slice::<T>(json).ok()))
+            let Named { metadata } = serde_json::from_slice(json).ok()?;
+            let object = serde_json::from_slice::<T>(json).ok();
+            Some(((metadata.name, object), metadata.resource_version.into()))
         };
         let edit =
             move |update| Box::new(move |inputs: &mut Inputs| mirror(inputs).apply(update)) as Edit;
@@ -216,7 +217,8 @@ fn application_updates(
     };
     follow(hub, collection, health.clone(), move |json| {
         let app = StoredApp::read(json).ok()?;
-        (app.key.namespace == own || others.matches(&app.key.namespace)).then_some(app)
+        let version = app.resource_version.clone();
+        (app.key.namespace == own || others.matches(&app.key.namespace)).then_some((app, version))
     })
 }
 

@@ -44,7 +44,9 @@ impl Excerpt {
     }
 
     pub fn parse(&self, json: &[u8]) -> serde_json::Result<Value> {
-        self.deserialize(&mut serde_json::Deserializer::from_slice(json))
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let excerpt = self.deserialize(&mut reader)?;
+        reader.end().map(|()| excerpt)
     }
 }
 
@@ -102,6 +104,11 @@ mod tests {
             Excerpt::CONTENT.parse(json).unwrap(),
             json!({"metadata": metadata, "spec": {"managedFields": 1}})
         );
+    }
+
+    #[test]
+    fn nothing_may_follow_the_object() {
+        assert!(Excerpt::METADATA.parse(br#"{},"more":{}"#).is_err());
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures::FutureExt;
 use tiphys_argocd::RespectRbac;
 use tiphys_object::Gvk;
@@ -13,7 +14,7 @@ use super::Shared;
 use super::entry::{Depth, Entry, Reading};
 use super::state::{Span, Standing, State};
 use crate::watch::Watcher;
-use crate::{Collection, Error, WatchEvent};
+use crate::{Collection, Error, Heard, WatchEvent};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// However often a broken kind is asked for, it is tried no more often than this.
@@ -76,30 +77,15 @@ impl Follower {
         let mut watcher = Watcher::new(self.shared.connection.clone(), collection, LONGEST_BACKOFF);
         let mut listed = Vec::new();
         let mut slice_began = Instant::now();
+        let read = |json: &Bytes| {
+            let (entry, too_shallow) = self.read(json).ok()?;
+            let version = entry.node.resource_version().into();
+            Some(((entry, too_shallow), version))
+        };
         loop {
-            let outcome = match watcher.next().await {
-                WatchEvent::ListStarted => {
-                    self.begin_list();
-                    Ok(())
-                }
-                WatchEvent::Listed(json) => self.stage(&json, &mut listed),
-                WatchEvent::ListEnded {
-                    sent_at,
-                    resource_version,
-                } => self.end_list(std::mem::take(&mut listed), sent_at, &resource_version),
-                WatchEvent::Watching => {
-                    self.update(|state| state.set_standing(&self.span, Standing::Current));
-                    Ok(())
-                }
-                WatchEvent::Upsert(json) => self.apply(&json, true),
-                WatchEvent::Delete(json) => self.apply(&json, false),
-                WatchEvent::Failed(error) => {
-                    listed = Vec::new();
-                    if self.recover(error, watcher.take_pause()).await == Recovery::Relist {
-                        watcher.forget();
-                    }
-                    Ok(())
-                }
+            let outcome = match watcher.next(read).await {
+                Heard::Read(reading) => self.apply(reading, true),
+                Heard::Event(event) => self.take(event, &mut watcher, &mut listed).await,
             };
             if let Err(restart) = outcome {
                 return restart;
@@ -107,6 +93,38 @@ impl Follower {
             if slice_began.elapsed() > TIME_SLICE {
                 tokio::task::yield_now().await;
                 slice_began = Instant::now();
+            }
+        }
+    }
+
+    async fn take(
+        &self,
+        event: WatchEvent,
+        watcher: &mut Watcher,
+        listed: &mut Vec<Arc<Entry>>,
+    ) -> Result<(), Restart> {
+        match event {
+            WatchEvent::ListStarted => {
+                self.begin_list();
+                Ok(())
+            }
+            WatchEvent::Listed(json) => self.stage(&json, listed),
+            WatchEvent::ListEnded {
+                sent_at,
+                resource_version,
+            } => self.end_list(std::mem::take(listed), sent_at, &resource_version),
+            WatchEvent::Watching => {
+                self.update(|state| state.set_standing(&self.span, Standing::Current));
+                Ok(())
+            }
+            WatchEvent::Upsert(json) => self.apply(self.read(&json)?, true),
+            WatchEvent::Delete(json) => self.apply(self.read(&json)?, false),
+            WatchEvent::Failed(error) => {
+                *listed = Vec::new();
+                if self.recover(error, watcher.take_pause()).await == Recovery::Relist {
+                    watcher.forget();
+                }
+                Ok(())
             }
         }
     }
@@ -170,8 +188,7 @@ impl Follower {
         Ok(())
     }
 
-    fn apply(&self, json: &[u8], exists: bool) -> Result<(), Restart> {
-        let (entry, too_shallow) = self.read(json)?;
+    fn apply(&self, (entry, too_shallow): (Arc<Entry>, bool), exists: bool) -> Result<(), Restart> {
         let key = entry.node.key();
         self.update(|state| {
             let version = entry.node.resource_version().parse().unwrap_or_default();

@@ -40,7 +40,9 @@ pub(crate) async fn watch(
     );
     let read = move |json: &[u8]| {
         let pod: Value = serde_json::from_slice(json).ok()?;
-        Some((pod.name().to_owned(), controller_pod(&pod, &workload)))
+        let version = pod.str_at(&["metadata", "resourceVersion"]).into();
+        let found = controller_pod(&pod, &workload);
+        Some(((pod.name().to_owned(), found), version))
     };
     let mut updates = follow(
         &world.hub,

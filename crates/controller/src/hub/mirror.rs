@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
-use tiphys_cluster::{Collection, Connection, Error, WatchEvent, watch};
+use tiphys_cluster::{Collection, Connection, Error, Heard, WatchEvent, watch_reading};
 use tiphys_object::Str;
 
 use crate::StartError;
@@ -59,8 +59,11 @@ impl WatchHealth {
     }
 }
 
-/// Objects that `read` turns down are left out.
-pub(crate) fn follow<T: Send, R: Fn(&[u8]) -> Option<T> + Send>(
+/// `read` gives an object and its `resourceVersion`. Those that it turns down are left out.
+pub(crate) fn follow<
+    T: Send + 'static,
+    R: Fn(&[u8]) -> Option<(T, Str)> + Send + Sync + 'static,
+>(
     hub: &Connection,
     collection: Collection,
     health: Arc<WatchHealth>,
@@ -68,7 +71,17 @@ pub(crate) fn follow<T: Send, R: Fn(&[u8]) -> Option<T> + Send>(
 ) -> impl Stream<Item = Update<T>> + Send + use<T, R> {
     let name = collection.resource.plural.clone();
     let mut listed = Vec::new();
-    watch(hub, collection).filter_map(move |event| {
+    let versioned = Arc::new(read);
+    let heard = watch_reading(hub, collection, {
+        let versioned = versioned.clone();
+        move |json| versioned(json)
+    });
+    let read = move |json: &[u8]| versioned(json).map(|(object, _)| object);
+    heard.filter_map(move |heard| {
+        let event = match heard {
+            Heard::Read(object) => return std::future::ready(Some(Update::Upsert(object))),
+            Heard::Event(event) => event,
+        };
         let mut update = None;
         match event {
             WatchEvent::ListStarted => listed.clear(),

@@ -2,6 +2,7 @@
 
 mod applications;
 mod definitions;
+mod facts;
 mod mirror;
 mod stored;
 

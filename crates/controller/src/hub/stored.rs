@@ -1,17 +1,13 @@
 //! One version of an Application, as every replica keeps it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_json::value::RawValue;
-use tiphys_argocd::{
-    Application, ConditionType, DEFAULT_PROJECT, Metadata, Time, names, split_instance_name,
-};
+use tiphys_argocd::{Application, DEFAULT_PROJECT, Metadata, Time, names, split_instance_name};
 use tiphys_object::{Manifest, Object, Str};
 use tiphys_ownership::{AppHash, Destination};
+
+use super::facts::{Facts, Members, member};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct AppKey {
@@ -81,66 +77,18 @@ pub struct Malformed {
     pub message: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct SpecFacts {
-    destination: Value,
-    project: Value,
-    sync_policy: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct StatusFacts {
-    reconciled_at: Option<Time>,
-    sync: Verdict,
-    health: Verdict,
-    conditions: Value,
-}
-
-impl StatusFacts {
-    fn is_invalid(&self) -> bool {
-        let mut conditions = self.conditions.as_array().into_iter().flatten();
-        conditions.any(|it| it["type"] == ConditionType::InvalidSpecError.as_str())
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Verdict {
-    status: Str,
-}
-
-impl Verdict {
-    fn is_unknown(&self) -> bool {
-        matches!(self.status.as_str(), "" | "Unknown")
-    }
-}
-
-type Members<'a> = BTreeMap<Str, &'a RawValue>;
-
-fn member<T: DeserializeOwned + Default>(members: &Members<'_>, name: &str) -> T {
-    let raw = members.get(name);
-    raw.and_then(|raw| serde_json::from_str(raw.get()).ok())
-        .unwrap_or_default()
-}
-
 impl StoredApp {
     /// Fails only for what an API server never sends. It drops `managedFields`, which is often
     /// half of the object.
     pub(crate) fn read(json: &[u8]) -> Result<Self, serde_json::Error> {
-        let mut members: Members<'_> = serde_json::from_slice(json)?;
-        let metadata: Metadata = member(&members, "metadata");
-        let spec: SpecFacts = member(&members, "spec");
-        let status: StatusFacts = member(&members, "status");
-        let has_operation = members
-            .get("operation")
-            .is_some_and(|raw| raw.get() != "null");
-
-        let lean_metadata = serde_json::value::to_raw_value(&metadata)?;
-        members.insert("metadata".into(), &lean_metadata);
-        let mut body = Vec::with_capacity(json.len());
-        serde_json::to_writer(&mut body, &members)?;
+        let Facts {
+            metadata,
+            spec,
+            status,
+            operation,
+        } = Facts::read(json)?;
+        let body = Object::from_json(&metadata.without_managed_fields(json));
+        let metadata = Metadata::from(metadata);
         let automated = spec
             .sync_policy
             .get("automated")
@@ -165,7 +113,7 @@ impl StoredApp {
             paused: metadata.skips_reconcile(),
             sync_unknown: status.sync.is_unknown(),
             health_unknown: status.health.is_unknown(),
-            awaited: has_operation
+            awaited: operation.is_some()
                 || metadata.is_deleting()
                 || metadata.annotation(names::annotation::REFRESH).is_some(),
             automation: match automated {
@@ -175,7 +123,7 @@ impl StoredApp {
             },
             resource_version: metadata.resource_version.as_str().into(),
             uid: metadata.uid,
-            body: Object::from_json(&body),
+            body,
         })
     }
 
@@ -242,8 +190,34 @@ mod tests {
         );
         assert_eq!(
             app.body.to_value().unwrap()["metadata"],
-            json!({"namespace": "argocd", "name": "web"})
+            json!({"namespace": "argocd", "name": "web", "managedFields": null})
         );
+    }
+
+    #[test]
+    fn only_the_managed_fields_of_its_own_metadata_are_dropped() {
+        let values = json!({"metadata": {"managedFields": [1]}});
+        let spec = json!({"source": {"helm": {"valuesObject": values}}});
+        assert_eq!(read(spec.clone()).to_value()["spec"], spec);
+        let bare = json!({"metadata": {"name": "web"}, "spec": spec});
+        let app = StoredApp::read(format!("{bare:#}").as_bytes()).unwrap();
+        assert_eq!(app.to_value(), bare);
+    }
+
+    #[test]
+    fn a_part_of_the_wrong_type_costs_no_fact_of_another() {
+        let metadata = json!({
+            "name": "web", "uid": null, "labels": 1, "managedFields": [],
+            "annotations": {"argocd.argoproj.io/skip-reconcile": "true"},
+        });
+        let spec = json!({"destination": {"name": "prod"}});
+        let app = json!({"metadata": metadata, "spec": spec, "operation": {}, "status": 1});
+        let app = StoredApp::read(app.to_string().as_bytes()).unwrap();
+        assert_eq!(app.key.name, "web");
+        assert_eq!(app.destination.to_string(), "name:prod");
+        assert!(app.paused && app.awaited && app.sync_unknown);
+        assert!(app.to_value()["metadata"]["managedFields"].is_null());
+        assert!(StoredApp::read(br#"{},"more":{}"#).is_err());
     }
 
     #[test]
