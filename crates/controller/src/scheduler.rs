@@ -41,6 +41,8 @@ struct State {
     /// By namespace.
     orphan_monitors: HashMap<Str, HashSet<AppKey>>,
     time_spent: HashMap<Destination, Duration>,
+    /// Shared by all, because trees cost less when they are rebuilt together.
+    tree_pace: Pace,
 }
 
 struct Work {
@@ -106,6 +108,7 @@ impl Scheduler {
             work: HashMap::new(),
             orphan_monitors: HashMap::new(),
             time_spent: HashMap::new(),
+            tree_pace: Pace::default(),
         };
         Self {
             namespace,
@@ -275,14 +278,14 @@ impl State {
         }
     }
 
-    fn live_change(&mut self, key: &AppKey, cluster_id: &str, level: Level) {
+    fn live_change(&mut self, key: &AppKey, cluster_id: &str, level: Level, now: Instant) {
         let Some(work) = self.work.get_mut(key).filter(|work| work.is_on(cluster_id)) else {
             return;
         };
         work.asked = work.asked.max(Some(level));
-        let (now, destination) = (Instant::now(), work.assignment.destination.clone());
+        let destination = work.assignment.destination.clone();
         let earliest = match level {
-            Level::Tree => now + TREE_GATHERING,
+            Level::Tree => self.tree_pace.next_visit(now + TREE_GATHERING),
             _ => now,
         };
         match work.pace.next_visit(now).max(earliest) {
@@ -368,9 +371,12 @@ impl Listener for Scheduler {
         } else {
             Urgency::Change
         };
-        self.change(|state| {
-            state.ask(&new.key, needs_comparison.then_some(Level::Target), urgency)
-        });
+        // In a fleet most are other replicas', and waking the dispatcher costs more than this look.
+        if self.state.lock().work.contains_key(&new.key) {
+            self.change(|state| {
+                state.ask(&new.key, needs_comparison.then_some(Level::Target), urgency)
+            });
+        }
     }
 
     fn definitions_changed(&self, settings_too: bool) {
@@ -391,7 +397,7 @@ impl Listener for Scheduler {
             let is_itself = object.is_kind("argoproj.io", "Application")
                 && (&object.namespace, &object.name) == (&key.namespace, &key.name);
             if !is_itself {
-                self.change(|state| state.live_change(&key, cluster_id, level));
+                self.change(|state| state.live_change(&key, cluster_id, level, Instant::now()));
             }
         };
         match change {
@@ -405,7 +411,9 @@ impl Listener for Scheduler {
                     .get(&key.namespace)
                     .cloned();
                 for monitor in monitors.iter().flatten() {
-                    self.change(|state| state.live_change(monitor, cluster_id, Level::Tree));
+                    self.change(|state| {
+                        state.live_change(monitor, cluster_id, Level::Tree, Instant::now())
+                    });
                 }
             }
             Change::Availability => {
@@ -461,6 +469,41 @@ mod tests {
     #[test]
     fn a_lone_change_is_served_at_once() {
         assert_eq!(visits([0, 5_000, 9_000].into_iter()), [0, 5_000, 9_000]);
+    }
+
+    #[test]
+    fn trees_that_keep_changing_are_rebuilt_together() {
+        let (start, scheduler) = (Instant::now(), Scheduler::new("argocd".into(), 1));
+        let assignment = Arc::new(Assignment {
+            destination: Destination::of("", "prod"),
+            since: tiphys_ownership::Time(0),
+            cluster: Some(("id".into(), "https://prod.example".into())),
+            quarantine: None,
+        });
+        let app = |index| {
+            let json = format!(r#"{{"metadata": {{"name": "app-{index}"}}}}"#);
+            Arc::new(StoredApp::read(json.as_bytes()).unwrap())
+        };
+        let served: Vec<_> = (0..100).map(|it| (app(it), assignment.clone())).collect();
+        scheduler.assign(&served);
+        let state = &mut *scheduler.state.lock();
+        let drain = |state: &mut State, now| {
+            while let Some(visit) = state.queue.start(now) {
+                state.queue.finish(&visit.key, now);
+            }
+        };
+        drain(state, start);
+
+        for (index, (app, _)) in (0..).zip(&served) {
+            let now = start + Duration::from_millis(30) * index;
+            state.live_change(&app.key, "id", Level::Tree, now);
+        }
+        let mut wakes = Vec::new();
+        while let Some(at) = state.queue.next_timer() {
+            wakes.push((at - start).as_millis());
+            drain(state, at);
+        }
+        assert_eq!(wakes, [200, 230, 280, 380, 580, 980, 1_780, 2_780, 3_780]);
     }
 
     #[test]
