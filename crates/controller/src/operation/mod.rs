@@ -17,8 +17,8 @@ use crate::refresh::Level;
 use crate::visit::{Next, Reason, Visit, VisitError};
 use crate::world::Scope;
 
-/// A new operation is stored together with its resolved revisions, unless finding those takes longer
-/// than this. Until it is stored, users can neither see it nor terminate it.
+/// An automated operation is stored together with its resolved revisions, unless finding those takes
+/// longer than this. Until it is stored, users can neither see it nor terminate it.
 const SILENT_START: Duration = Duration::from_secs(3);
 
 /// Attempts to store results on an Application that others keep touching.
@@ -28,6 +28,21 @@ const STORE_ATTEMPTS: usize = 10;
 pub(crate) struct Memory {
     /// When the delay after the last wave ends. `None` until this replica has taken a step.
     settles_at: Option<Instant>,
+}
+
+/// Shows that a user's new operation has begun, before anything waits for the repo-server. Its one
+/// write is conditional and not repeated, so afterwards nothing else of the Application has changed.
+pub(crate) async fn acknowledge(visit: &mut Visit<'_>) -> Result<(), VisitError> {
+    let timeout = visit.context.world.config.sync_timeout;
+    let begun = Run::resume(visit.app(), timeout, Timestamp::now())
+        .filter(|run| !run.is_stored() && !run.state().operation.initiated_by.automated)
+        .and_then(|run| run.put_on(visit.app()));
+    let Some(app) = begun else { return Ok(()) };
+    match visit.store(&app).await {
+        // The first step ends such an operation, and says why.
+        Err(VisitError::TooLarge) => Ok(()),
+        other => other,
+    }
 }
 
 #[tracing::instrument(name = "sync", skip_all)]

@@ -168,12 +168,12 @@ impl<'a> Visit<'a> {
         self.wait_out_previous_destination()?;
 
         let mut next = Next::default();
-        if let Some(due) = refresh::due(
-            &self.app,
-            asked,
-            self.context.world.config.resync,
-            Time::now(),
-        ) {
+        let resync = self.context.world.config.resync;
+        let due = refresh::due(&self.app, asked, resync, Time::now());
+        if self.app.operation.is_some() {
+            Box::pin(operation::acknowledge(self)).await?;
+        }
+        if let Some(due) = due {
             next = Box::pin(refresh::refresh(self, due)).await?;
         }
         if self.app.operation.is_some() {

@@ -104,6 +104,33 @@ fn an_unreachable_repo_server_gives_a_condition_and_deletes_nothing() -> Result<
 }
 
 #[test]
+fn a_users_sync_shows_while_the_repo_server_hangs() -> Result<()> {
+    let (argo, fleet, _controller) = synced("slow-repo", &[])?;
+    argo.repo_server()?.process().pause();
+    // The edit makes a refresh due, which comes before the sync's first step.
+    let request = json!({
+        "spec": {"source": {"targetRevision": "HEAD"}},
+        "operation": {"sync": {}, "initiatedBy": {"username": "ada"}},
+    });
+    argo.applications().patch("c0-0", &request)?;
+    let wait_for_phase = |phase: &str| {
+        argo.applications().wait("c0-0", phase, |application| {
+            let state = &application["status"]["operationState"];
+            state["operation"]["initiatedBy"]["username"] == "ada" && state["phase"] == phase
+        })
+    };
+    let begun = wait_for_phase("Running")?;
+    let compared = &begun["status"]["sync"]["comparedTo"]["source"];
+    assert_ne!(compared, &begun["spec"]["source"]);
+
+    argo.repo_server()?.process().resume();
+    let status = &wait_for_phase("Succeeded")?["status"];
+    let deployed = &status["operationState"]["syncResult"]["revision"];
+    assert_eq!(deployed, &begun["status"]["sync"]["revision"]);
+    assert_nothing_deleted(&fleet)
+}
+
+#[test]
 fn an_unreachable_cluster_gives_a_condition_and_deletes_nothing() -> Result<()> {
     let (argo, fleet, _controller) = synced("no-cluster", &[])?;
     let cluster = fleet.destination("c0")?;
