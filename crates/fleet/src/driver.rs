@@ -11,14 +11,15 @@ use parking_lot::Mutex;
 use tiphys_cluster::Error;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{
-    Destination, Gate, Holdings, Name, Outcome, Output, RecordKey, Replica, Slice, Snapshot, Time,
-    Workload,
+    Destination, Gate, Holdings, Name, Outcome, Output, RecordKey, Replica, Slice, Snapshot,
+    Stored, Time, Workload,
 };
 use tokio::sync::{Notify, watch};
 
 use crate::FleetView;
 use crate::announce::Announcer;
 use crate::leases::{Leases, Watched};
+use crate::muster::Muster;
 
 /// How many answers and events are taken in before the protocol runs.
 const BATCH: usize = 256;
@@ -60,6 +61,9 @@ enum Answer {
 
 pub(crate) struct Driver {
     pub replica: Replica,
+    pub muster: Option<Muster>,
+    /// The workload, until the muster is over.
+    pub withheld: Option<Arc<Workload>>,
     pub gate: Arc<Gate>,
     pub inbox: Arc<Inbox>,
     /// For this replica's own Lease alone, so that no other request stands in a renewal's way.
@@ -88,6 +92,7 @@ impl Driver {
         let mut view_due = None;
         loop {
             self.read_news();
+            self.release_workload();
             self.act(&mut traffic);
             if view_due.take_if(|due| *due <= Instant::now()).is_some() {
                 self.view
@@ -98,7 +103,8 @@ impl Driver {
             }
             let timeout = self.replica.poll_timeout().min(self.now() + LONGEST_SLEEP);
             let timeout = self.gate.instant(timeout);
-            let wake = view_due.map_or(timeout, |due: Instant| due.min(timeout));
+            let others = [view_due, self.muster.as_ref().map(Muster::deadline)];
+            let wake = others.into_iter().flatten().fold(timeout, Instant::min);
             tokio::select! {
                 Some(answer) = traffic.answers.next() => self.take_answer(answer),
                 Some(watched) = traffic.watch.next() => self.take_watched(watched, &mut traffic),
@@ -117,8 +123,12 @@ impl Driver {
     fn read_news(&mut self) {
         let news = std::mem::take(&mut *self.inbox.news.lock());
         let (now, replica) = (self.now(), &mut self.replica);
-        if let Some(workload) = news.workload {
-            replica.set_workload(now, workload);
+        if let Some(workload) = news.workload
+            && self.withheld.replace(workload).is_none()
+            && self.muster.is_some()
+        {
+            // Any workload makes the replica active, which is what the others are waiting for.
+            replica.set_workload(now, Arc::default());
         }
         if let Some(reason) = news.standby {
             replica.set_standby(reason);
@@ -140,6 +150,16 @@ impl Driver {
         }
         if news.leave {
             replica.leave(now);
+        }
+    }
+
+    fn release_workload(&mut self) {
+        let members = self.replica.leases().filter_map(Stored::member);
+        (self.muster).take_if(|muster| muster.is_over(members, Instant::now()));
+        if self.muster.is_none()
+            && let Some(workload) = self.withheld.take()
+        {
+            self.replica.set_workload(self.now(), workload);
         }
     }
 

@@ -8,6 +8,7 @@ mod dynamic;
 mod fleet;
 mod format;
 mod leases;
+mod muster;
 mod start;
 mod view;
 

@@ -16,6 +16,7 @@ use crate::driver::{Driver, Inbox};
 use crate::fleet::Inner;
 use crate::format::{self, Problem};
 use crate::leases::Leases;
+use crate::muster::Muster;
 use crate::{Fleet, dynamic};
 
 /// Renewals that take longer could not keep a lease of 8 s, and this leaves time for one more try.
@@ -72,6 +73,8 @@ impl Fleet {
         let leases = connect(hub, REQUEST_TIMEOUT)?;
         let (announcer, write_events) = Announcer::new(&config.host, &leases, notices.clone());
         let mut driver = Driver {
+            muster: Muster::new(settings.shard_count, Instant::now()),
+            withheld: None,
             replica: Replica::new(id, settings),
             gate: gate.clone(),
             inbox: inbox.clone(),

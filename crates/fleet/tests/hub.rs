@@ -159,6 +159,36 @@ fn a_leaver_hands_over_once_its_work_has_ended() -> Result<()> {
 }
 
 #[test]
+fn replicas_that_start_together_take_their_shares_with_no_handoff() -> Result<()> {
+    let hub = Hub::new("muster", 4)?;
+    let one_of_two = |host| Config {
+        replicas: 2,
+        ..config(host)
+    };
+    let early = hub.join(one_of_two("controller-0"))?;
+    wait_until("the first to be active", || {
+        let replicas = hub.view()?.replicas;
+        Ok(replicas.iter().any(|it| it.member.state == State::Active))
+    })?;
+    let late = hub.join(one_of_two("controller-1"))?;
+    hub.settle(&[(&early, 2), (&late, 2)])?;
+    for record in hub.view()?.records {
+        assert_eq!(record.slices[0].previous, None, "{}", record.destination);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_replica_whose_peers_never_come_takes_everything() -> Result<()> {
+    let hub = Hub::new("alone", 2)?;
+    let alone = hub.join(Config {
+        replicas: 3,
+        ..config("controller-0")
+    })?;
+    hub.settle(&[(&alone, 2)])
+}
+
+#[test]
 fn a_silent_replica_is_evicted_and_its_slices_are_taken() -> Result<()> {
     let hub = Hub::new("crash", 2)?;
     let (victim, heir) = (hub.join(config("victim"))?, hub.join(config("heir"))?);

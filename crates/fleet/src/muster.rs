@@ -1,0 +1,108 @@
+//! The wait for the other replicas when a whole fleet starts at once.
+//!
+//! Without it the first to be ready would list every cluster, only to hand most of them on. A
+//! replica that waits is active and wants nothing, as one standing by is, so safety is not involved.
+
+use std::time::{Duration, Instant};
+
+use tiphys_ownership::{Member, State};
+
+/// How long the next replica is waited for.
+const FOR_NEXT: Duration = Duration::from_secs(3);
+/// Well under the time after which the planner deletes a record that nobody wants.
+const FOR_ALL: Duration = Duration::from_secs(10);
+
+pub(crate) struct Muster {
+    expected: usize,
+    /// The most that were active at once, so that one which keeps crashing prolongs nothing.
+    present: usize,
+    began: Instant,
+    last_arrival: Instant,
+}
+
+impl Muster {
+    /// `None` unless several replicas are configured.
+    pub fn new(configured: Option<u32>, now: Instant) -> Option<Self> {
+        Some(Self {
+            expected: configured.filter(|count| *count > 1)? as usize,
+            present: 0,
+            began: now,
+            last_arrival: now,
+        })
+    }
+
+    /// When the wait ends if nobody else comes.
+    pub fn deadline(&self) -> Instant {
+        (self.last_arrival + FOR_NEXT).min(self.began + FOR_ALL)
+    }
+
+    pub fn is_over<'a>(&mut self, members: impl Iterator<Item = &'a Member>, now: Instant) -> bool {
+        let (mut present, mut is_serving) = (0, false);
+        for member in members.filter(|member| !member.state.is_final()) {
+            present += usize::from(member.state == State::Active);
+            is_serving |= !member.notes.is_empty();
+        }
+        if present > self.present {
+            (self.present, self.last_arrival) = (present, now);
+        }
+        is_serving || present >= self.expected || now >= self.deadline()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tiphys_ownership::{Destination, Incarnation, Note, Time};
+
+    use super::*;
+
+    fn member(state: State, holds: bool) -> Member {
+        let note = holds.then(|| Note {
+            key: Destination::of("", "prod").key(),
+            incarnation: Incarnation(1),
+            ready: false,
+        });
+        Member {
+            host: "controller-0".into(),
+            beat: 1,
+            renewed: Time(0),
+            state,
+            drained: false,
+            shard: None,
+            standby: None,
+            notes: note.into_iter().collect(),
+            loads: [].into(),
+        }
+    }
+
+    /// The second in which the wait ends, if replicas become active in the seconds given.
+    fn ends_at(configured: u32, arrivals: &[u64], others: &[Member]) -> Option<u64> {
+        let (start, active) = (Instant::now(), member(State::Active, false));
+        let mut muster = Muster::new(Some(configured), start)?;
+        (0..60).find(|&second| {
+            let arrived = arrivals.iter().filter(|at| **at <= second).map(|_| &active);
+            muster.is_over(arrived.chain(others), start + Duration::from_secs(second))
+        })
+    }
+
+    #[test]
+    fn the_wait_ends_with_the_last_arrival_or_when_arrivals_stop() {
+        assert_eq!(ends_at(3, &[0, 2, 4], &[]), Some(4));
+        assert_eq!(ends_at(3, &[0, 2], &[]), Some(5));
+        assert_eq!(ends_at(3, &[], &[]), Some(3));
+        assert_eq!(ends_at(20, &[0, 2, 4, 6, 8, 9, 11], &[]), Some(10));
+    }
+
+    #[test]
+    fn a_lone_replica_and_one_that_joins_a_fleet_at_work_do_not_wait() {
+        assert_eq!(ends_at(1, &[0], &[]), None);
+        for state in [State::Active, State::Leaving, State::Stalled] {
+            assert_eq!(ends_at(3, &[0], &[member(state, true)]), Some(0));
+        }
+    }
+
+    #[test]
+    fn replicas_that_have_ended_or_are_not_ready_do_not_count() {
+        let others = [member(State::Evicted, true), member(State::Starting, false)];
+        assert_eq!(ends_at(2, &[0], &others), Some(3));
+    }
+}
