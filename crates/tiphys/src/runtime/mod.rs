@@ -1,8 +1,8 @@
 //! The threads that do the work.
 
-use std::cell::Cell;
+mod rounds;
+
 use std::num::NonZero;
-use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 
@@ -13,10 +13,6 @@ const STACK_BYTES: usize = 16 << 20;
 /// Each thread comes to hold about 1 MiB, and a pod without a CPU limit sees every core of its node.
 const MOST_THREADS: usize = 4;
 
-/// Waking for an event costs more than handling it. So a thread waits for events at most once in
-/// this time, and takes together those that come meanwhile. One after a quiet spell is not delayed.
-const ROUND: Duration = Duration::from_millis(10);
-
 pub fn start() -> std::io::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     let asked = std::env::var("TOKIO_WORKER_THREADS").unwrap_or_default();
@@ -24,22 +20,13 @@ pub fn start() -> std::io::Result<Runtime> {
         .worker_threads(threads(&asked, cores))
         .enable_all()
         .thread_stack_size(STACK_BYTES)
-        .on_thread_park(finish_round)
+        .on_thread_park(rounds::finish)
         .build()
 }
 
 fn threads(asked: &str, cores: usize) -> usize {
     let asked = asked.parse::<NonZero<u8>>();
     asked.map_or(cores.min(MOST_THREADS), |asked| asked.get().into())
-}
-
-/// Runs on a thread that has nothing left to do.
-fn finish_round() {
-    thread_local!(static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) });
-    if let Some(began) = BEGAN.get() {
-        std::thread::sleep(ROUND.saturating_sub(began.elapsed()));
-    }
-    BEGAN.set(Some(Instant::now()));
 }
 
 #[cfg(test)]
