@@ -231,10 +231,12 @@ impl Bench<'_> {
         wanted: usize,
         condition: impl Fn(&Value) -> bool,
     ) -> Result<HashSet<String>> {
+        const STRAGGLING: Duration = Duration::from_secs(10);
+
         let applications = self.world.argo.applications();
         let mut watch = applications.watch()?;
         let mut done = HashSet::new();
-        let (mut most, mut progressed) = (0, Instant::now());
+        let (mut most, mut progressed, mut nudged) = (0, Instant::now(), Instant::now());
         while done.len() < wanted {
             match watch.next(Duration::from_secs(1)) {
                 Ok(Some((_, application))) => {
@@ -252,6 +254,11 @@ impl Bench<'_> {
                 (most, progressed) = (done.len(), Instant::now());
                 step.show(&format!("  {most} of {wanted} Applications"));
             }
+            let is_nearly_done = (1..=wanted / 100).contains(&wanted.saturating_sub(done.len()));
+            if is_nearly_done && progressed.max(nudged).elapsed() > STRAGGLING {
+                self.nudge_all_but(&done)?;
+                nudged = Instant::now();
+            }
             // Stock renders everything before it finishes its first syncs.
             let patience = PATIENCE + Duration::from_secs(wanted as u64);
             ensure!(
@@ -260,6 +267,18 @@ impl Bench<'_> {
             );
         }
         Ok(done)
+    }
+
+    /// When the hub is so busy that a status write times out, stock drops that refresh until the
+    /// Application changes. Waiting for its resync would add idle time to its cost.
+    fn nudge_all_but(&self, done: &HashSet<String>) -> Result<()> {
+        let patch = json!({"metadata": {"annotations": {"nudged": Timestamp::now()}}});
+        let names = (0..self.world.shape.applications).map(application_name);
+        for name in names.filter(|name| !done.contains(name)) {
+            eprintln!("{name} is left behind; touching it");
+            self.world.argo.applications().patch(&name, &patch)?;
+        }
+        Ok(())
     }
 
     fn churn_pods(&mut self) -> Result<()> {
