@@ -40,7 +40,7 @@ pub(crate) async fn watch(
     );
     let read = move |json: &[u8]| {
         let pod: Value = serde_json::from_slice(json).ok()?;
-        let version = pod.str_at(&["metadata", "resourceVersion"]).into();
+        let version = pod.resource_version().into();
         let found = controller_pod(&pod, &workload);
         Some(((pod.name().to_owned(), found), version))
     };
