@@ -22,6 +22,7 @@ mod visit;
 mod world;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 use tiphys_cluster::{Connection, ConnectionConfig, HubWriter, Limits};
@@ -101,6 +102,7 @@ impl Controller {
         let scheduler = Arc::new(Scheduler::new(config.namespace.clone(), workers));
         let repo_server = RepoServer::new(edges.repo_server)?;
         let redis = Redis::new(edges.redis)?.observed(metrics.redis_observer());
+        let began = Instant::now();
         let world = World::start(
             config,
             hub.clone(),
@@ -114,7 +116,7 @@ impl Controller {
         let context = Arc::new(Context {
             world,
             scheduler,
-            fleet: Fleet::start(edges.fleet, &edges.hub).await?,
+            fleet: Fleet::start(edges.fleet, &edges.hub, began.elapsed()).await?,
             writer: HubWriter::new(hub),
             redis,
             events: Events::new(HubWriter::new(Connection::new(&edges.hub)?)),
@@ -186,7 +188,7 @@ impl Context {
         let mut holdings = self.fleet.holdings();
         loop {
             holdings.mark_unchanged();
-            permit.check(std::time::Instant::now())?;
+            permit.check(Instant::now())?;
             if permit.is_draining() {
                 return Err(NotOwner::HandingOff);
             }

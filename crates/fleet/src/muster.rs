@@ -7,25 +7,28 @@ use std::time::{Duration, Instant};
 
 use tiphys_ownership::{Member, State};
 
-/// How long the next replica is waited for.
+/// The least time for which the next replica is waited for.
 const FOR_NEXT: Duration = Duration::from_secs(3);
-/// Well under the time after which the planner deletes a record that nobody wants.
-const FOR_ALL: Duration = Duration::from_secs(10);
+/// Under the time after which the planner deletes a record that nobody wants.
+const FOR_ALL: Duration = Duration::from_secs(20);
 
 pub(crate) struct Muster {
     expected: usize,
     /// The most that were active at once, so that one which keeps crashing prolongs nothing.
     present: usize,
+    for_next: Duration,
     began: Instant,
     last_arrival: Instant,
 }
 
 impl Muster {
-    /// `None` unless several replicas are configured.
-    pub fn new(configured: Option<u32>, now: Instant) -> Option<Self> {
+    /// `None` unless several replicas are configured. The longer this one took to read the hub, the
+    /// further apart the others will be ready.
+    pub fn new(configured: Option<u32>, reading_took: Duration, now: Instant) -> Option<Self> {
         Some(Self {
             expected: configured.filter(|count| *count > 1)? as usize,
             present: 0,
+            for_next: reading_took.clamp(FOR_NEXT, FOR_ALL),
             began: now,
             last_arrival: now,
         })
@@ -33,7 +36,7 @@ impl Muster {
 
     /// When the wait ends if nobody else comes.
     pub fn deadline(&self) -> Instant {
-        (self.last_arrival + FOR_NEXT).min(self.began + FOR_ALL)
+        (self.last_arrival + self.for_next).min(self.began + FOR_ALL)
     }
 
     pub fn is_over<'a>(&mut self, members: impl Iterator<Item = &'a Member>, now: Instant) -> bool {
@@ -45,7 +48,18 @@ impl Muster {
         if present > self.present {
             (self.present, self.last_arrival) = (present, now);
         }
-        is_serving || present >= self.expected || now >= self.deadline()
+        if is_serving || present >= self.expected {
+            return true;
+        }
+        let gives_up = now >= self.deadline();
+        if gives_up {
+            tracing::info!(
+                "Starting without the other replicas: {present} of {} are active after {:.0?}",
+                self.expected,
+                now - self.began
+            );
+        }
+        gives_up
     }
 }
 
@@ -76,8 +90,17 @@ mod tests {
 
     /// The second in which the wait ends, if replicas become active in the seconds given.
     fn ends_at(configured: u32, arrivals: &[u64], others: &[Member]) -> Option<u64> {
+        after_reading_for(0, configured, arrivals, others)
+    }
+
+    fn after_reading_for(
+        seconds: u64,
+        configured: u32,
+        arrivals: &[u64],
+        others: &[Member],
+    ) -> Option<u64> {
         let (start, active) = (Instant::now(), member(State::Active, false));
-        let mut muster = Muster::new(Some(configured), start)?;
+        let mut muster = Muster::new(Some(configured), Duration::from_secs(seconds), start)?;
         (0..60).find(|&second| {
             let arrived = arrivals.iter().filter(|at| **at <= second).map(|_| &active);
             muster.is_over(arrived.chain(others), start + Duration::from_secs(second))
@@ -89,7 +112,15 @@ mod tests {
         assert_eq!(ends_at(3, &[0, 2, 4], &[]), Some(4));
         assert_eq!(ends_at(3, &[0, 2], &[]), Some(5));
         assert_eq!(ends_at(3, &[], &[]), Some(3));
-        assert_eq!(ends_at(20, &[0, 2, 4, 6, 8, 9, 11], &[]), Some(10));
+        let steadily: Vec<_> = (0..60).step_by(2).collect();
+        assert_eq!(ends_at(50, &steadily, &[]), Some(20));
+    }
+
+    #[test]
+    fn a_hub_that_is_slow_to_read_lengthens_the_wait_for_the_next() {
+        assert_eq!(after_reading_for(1, 3, &[0, 6, 13], &[]), Some(3));
+        assert_eq!(after_reading_for(8, 3, &[0, 6, 13], &[]), Some(13));
+        assert_eq!(after_reading_for(u64::MAX, 3, &[0], &[]), Some(20));
     }
 
     #[test]

@@ -57,7 +57,12 @@ pub enum StartError {
 
 impl Fleet {
     /// Joins in the background. An unreachable hub is no error: the replica keeps trying.
-    pub async fn start(config: Config, hub: &ConnectionConfig) -> Result<Self, StartError> {
+    /// `reading_took` is how long it took to list the Applications.
+    pub async fn start(
+        config: Config,
+        hub: &ConnectionConfig,
+        reading_took: Duration,
+    ) -> Result<Self, StartError> {
         let settings = settings(&config, &connect(hub, REQUEST_TIMEOUT)?).await?;
         let id = ReplicaId(getrandom::u64().map_err(StartError::Random)?);
         let (count, count_reader) = watch::channel(settings.shard_count);
@@ -73,7 +78,7 @@ impl Fleet {
         let leases = connect(hub, REQUEST_TIMEOUT)?;
         let (announcer, write_events) = Announcer::new(&config.host, &leases, notices.clone());
         let mut driver = Driver {
-            muster: Muster::new(settings.shard_count, Instant::now()),
+            muster: Muster::new(settings.shard_count, reading_took, Instant::now()),
             withheld: None,
             replica: Replica::new(id, settings),
             gate: gate.clone(),

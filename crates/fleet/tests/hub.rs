@@ -1,6 +1,6 @@
 //! The driver against a real API server. The protocol's corner cases are the simulator's job.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tiphys_cluster::{Connection, ConnectionConfig, Overrides};
 use tiphys_fleet::{Config, Fleet, FleetView, StartError, set_drained};
@@ -71,8 +71,12 @@ impl Hub {
             .block_on(FleetView::load(&connection, self.config.namespace()))?)
     }
 
+    fn start(&self, config: Config) -> Result<Fleet, StartError> {
+        (self.runtime).block_on(Fleet::start(config, &self.config, Duration::ZERO))
+    }
+
     fn join(&self, config: Config) -> Result<Fleet> {
-        let fleet = self.runtime.block_on(Fleet::start(config, &self.config))?;
+        let fleet = self.start(config)?;
         let cluster = |index| placement::Cluster {
             registration: None,
             demand: vec![Demand {
@@ -263,11 +267,7 @@ fn a_newer_format_is_left_alone_and_stops_the_next_start() -> Result<()> {
     let newer = hub.leases().patch(&name, &newer)?;
     hub.settle(&[(&running, 1)])?;
 
-    let error = hub
-        .runtime
-        .block_on(Fleet::start(config("late"), &hub.config))
-        .err()
-        .unwrap();
+    let error = hub.start(config("late")).err().unwrap();
     assert!(
         matches!(error, StartError::NewerFormat { format: 2, .. }),
         "{error}"
