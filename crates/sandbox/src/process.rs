@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
@@ -290,25 +291,16 @@ impl Process {
     }
 
     pub fn usage(&self) -> Result<Usage> {
-        /// The unit of CPU time in `/proc`, on every Linux.
-        const TICK: Duration = Duration::from_millis(10);
-
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid()));
-        let (stat, status) = (read("stat")?, read("status")?);
-        let (_, after_name) = stat
-            .rsplit_once(") ")
-            .context("unexpected /proc/PID/stat")?;
-        let user_and_system = after_name.split(' ').skip(11).take(2);
-        let ticks = user_and_system
-            .map(str::parse::<u32>)
-            .sum::<Result<u32, _>>()?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        // `/proc` counts CPU time in steps of 10 ms, which is much of a small workload's cost.
+        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid().cast_signed()))?;
         let bytes = |key: &str| -> Result<u64> {
             let line = status.lines().find_map(|line| line.strip_prefix(key));
             let line = line.with_context(|| format!("{} has ended", self.launch.name))?;
             Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
         };
         Ok(Usage {
-            cpu: TICK * ticks,
+            cpu: clock.now()?.into(),
             heap_bytes: bytes("RssAnon:")?,
             peak_rss_bytes: bytes("VmHWM:")?,
         })

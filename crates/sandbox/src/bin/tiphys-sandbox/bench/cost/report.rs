@@ -21,7 +21,7 @@ const fn measure(title: &'static str, decimals: usize, of: fn(&Cost) -> f64) -> 
     }
 }
 
-const CPU: Measure = measure("CPU s", 2, |cost| cost.usage.cpu.as_secs_f64());
+const CPU: Measure = measure("CPU s", 3, |cost| cost.usage.cpu.as_secs_f64());
 const PEAK: Measure = measure("Peak RSS MiB", 0, |cost| {
     mebibytes(cost.usage.peak_rss_bytes)
 });
