@@ -254,8 +254,10 @@ impl Bench<'_> {
                 (most, progressed) = (done.len(), Instant::now());
                 step.show(&format!("  {most} of {wanted} Applications"));
             }
-            let is_nearly_done = (1..=wanted / 100).contains(&wanted.saturating_sub(done.len()));
-            if is_nearly_done && progressed.max(nudged).elapsed() > STRAGGLING {
+            if *self.implementation == Implementation::Stock
+                && (1..=wanted / 20).contains(&wanted.saturating_sub(done.len()))
+                && progressed.max(nudged).elapsed() > STRAGGLING
+            {
                 self.nudge_all_but(&done)?;
                 nudged = Instant::now();
             }
@@ -269,13 +271,16 @@ impl Bench<'_> {
         Ok(done)
     }
 
-    /// When the hub is so busy that a status write times out, stock drops that refresh until the
-    /// Application changes. Waiting for its resync would add idle time to its cost.
+    /// On a busy hub stock leaves a few Applications unrefreshed or `Progressing`. Waiting for its
+    /// resync would add idle time to its cost. Tiphys gets no such help, which could hide a fault.
     fn nudge_all_but(&self, done: &HashSet<String>) -> Result<()> {
-        let patch = json!({"metadata": {"annotations": {"nudged": Timestamp::now()}}});
+        // The time makes it a change even where a refresh is asked for already.
+        let annotations =
+            json!({"argocd.argoproj.io/refresh": "normal", "nudged": Timestamp::now()});
+        let patch = json!({"metadata": {"annotations": annotations}});
         let names = (0..self.world.shape.applications).map(application_name);
         for name in names.filter(|name| !done.contains(name)) {
-            eprintln!("{name} is left behind; touching it");
+            eprintln!("{name} is left behind; asking for a refresh");
             self.world.argo.applications().patch(&name, &patch)?;
         }
         Ok(())
