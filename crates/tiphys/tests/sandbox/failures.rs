@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Instant;
 
 use tiphys_sandbox::{
-    Argo, Cluster, Controller, ControllerBuilder, GitRepo, Objects, Result, Value, ensure, json,
-    wait_until,
+    Argo, Cluster, Controller, ControllerBuilder, GitRepo, Link, Objects, Result, Value, ensure,
+    json, wait_until,
 };
 
 use crate::support::{config_map, tiphys};
@@ -248,6 +248,48 @@ fn a_kind_that_cannot_be_listed_is_not_pruned_and_degrades_only_its_users() -> R
     site.grant("c", &["configmaps", "secrets"])?;
     site.objects("Secret", "c").wait_gone("key")?;
     site.wait_value("c", "vault", "2")
+}
+
+#[test]
+fn an_exclusion_that_is_lifted_during_a_render_has_nothing_pruned() -> Result<()> {
+    let site = Site::new("lifted")?;
+    site.add_cluster("c")?;
+    site.repo.write(
+        "vault/secret.yaml",
+        "{apiVersion: v1, kind: Secret, metadata: {name: key}}",
+    )?;
+    site.add_app("vault", "c")?;
+    let link = Link::to(site.argo.repo_server()?.address())?;
+    let controller = (site.controller())
+        .env("ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER", link.address())
+        .start()?;
+    site.argo.wait_synced("vault")?;
+    let secrets = site.objects("Secret", "c");
+    let before = secrets.get("key")?;
+
+    let exclude = |exclusions: Value, kinds: f64| {
+        (site.argo).configure(&json!({"resource.exclusions": exclusions}))?;
+        wait_until("the cache to follow the settings", || {
+            Ok(metric(&controller, &["argocd_cluster_api_resources{"])? == Some(kinds))
+        })
+    };
+    exclude(json!("[{apiGroups: [''], kinds: [Secret]}]"), 1.0)?;
+    assert!(conditions(&site.argo.refresh("vault")?).contains("is excluded"));
+
+    // The sync's render leaves the Secret out, and comes back when the cache has it again.
+    link.cut();
+    link.stall();
+    let connections = link.accepted_connections();
+    site.argo.request_sync("vault", &json!({"prune": true}))?;
+    wait_until("the render to begin", || {
+        Ok(link.accepted_connections() > connections)
+    })?;
+    exclude(Value::Null, 2.0)?;
+    link.restore();
+    let vault = (site.argo.applications()).wait("vault", "done", |it| it["operation"].is_null())?;
+    assert_eq!(vault["status"]["operationState"]["phase"], "Succeeded");
+    assert_eq!(secrets.get("key")?, before);
+    Ok(())
 }
 
 #[test]
