@@ -1,12 +1,9 @@
 //! Takes a manifest's content out of the server's refusal of it.
 
 use serde_json::Value;
-use tiphys_object::Manifest;
+use tiphys_object::{Manifest, hide_secrets};
 
 use crate::Error;
-
-/// Shorter values would match all over a message, and hiding them there would show what they are.
-const SHORTEST_SECRET: usize = 4;
 
 /// The server quotes a whole object that it cannot decode, and a webhook may quote anything.
 pub(crate) fn redact(error: Error, manifest: &Value) -> Error {
@@ -16,21 +13,7 @@ pub(crate) fn redact(error: Error, manifest: &Value) -> Error {
     status.message = without_go_maps(&status.message);
     if manifest.is_kind("", "Secret") {
         status.details.causes.clear();
-        status.message = without_quoted_objects(&status.message);
-        let values = ["data", "stringData"]
-            .into_iter()
-            .filter_map(|field| manifest.get(field)?.as_object());
-        let text = |value: &Value| {
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), String::from)
-        };
-        let mut values = Vec::from_iter(values.flat_map(|map| map.values()).map(text));
-        // The longest first, in case one value contains another.
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        for value in values.iter().filter(|value| value.len() >= SHORTEST_SECRET) {
-            status.message = status.message.replace(value, "++++++++");
-        }
+        status.message = hide_secrets(without_quoted_objects(&status.message), [manifest]);
     }
     Error::Api(status)
 }
@@ -65,7 +48,7 @@ mod tests {
 
     #[track_caller]
     fn check(kind: &str, message: &str, expected: &str) {
-        let manifest = json!({"apiVersion": "v1", "kind": kind, "stringData": {"a": "hunter2", "pin": 123456, "url": "db://open:sesame@hunter2"}});
+        let manifest = json!({"apiVersion": "v1", "kind": kind, "data": {"b": "c3dvcmRmaXNo"}, "stringData": {"a": "hunter2", "pin": 123456, "url": "db://open:sesame@hunter2"}});
         let error = Status {
             message: message.into(),
             ..Status::default()
@@ -95,6 +78,12 @@ mod tests {
             "Secret",
             "denied: hunter2 and 123456 are weak",
             "denied: ++++++++ and ++++++++ are weak",
+        );
+        // A webhook may decode `data`, and sees `stringData` only encoded.
+        check(
+            "Secret",
+            "denied: swordfish and aHVudGVyMg==",
+            "denied: ++++++++ and ++++++++",
         );
     }
 

@@ -7,11 +7,13 @@ mod key;
 mod manifest;
 mod object;
 mod quantity;
+mod secret;
 
 pub use key::{GroupKind, Gvk, ObjectKey};
 pub use manifest::Manifest;
 pub use object::{Digest, Object, ParseError};
 pub use quantity::{Quantity, QuantityError};
+pub use secret::hide_secrets;
 
 /// A string that needs no allocation up to 24 bytes, which covers most names and kinds.
 pub type Str = compact_str::CompactString;

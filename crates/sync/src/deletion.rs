@@ -7,7 +7,7 @@ use tiphys_argocd::names::{annotation, finalizer};
 use tiphys_argocd::{
     Application, Directives, HealthStatus, HookDeletePolicy, HookType, Options, ResourceStatus,
 };
-use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
+use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey, hide_secrets};
 
 use crate::request::{Seen, Sighting, Subject};
 use crate::{HOOK_STAMP, Propagation, Reply, Request, Served, Surroundings, Verb, message};
@@ -215,7 +215,7 @@ impl<'a> Deletion<'a> {
                 Origin::Manifest(hook) => Some(hook),
                 _ => None,
             };
-            return self.fail(&message::hide_secrets(error.to_owned(), manifest));
+            return self.fail(&hide_secrets(error.to_owned(), manifest));
         }
         match self.stage {
             Stage::Hooks(kind) => self.run_hooks(kind),

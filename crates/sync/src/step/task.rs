@@ -4,7 +4,7 @@ use serde_json::Value;
 use tiphys_argocd::{
     Directives, HookDeletePolicy, HookType, OperationPhase, ResourceResult, ResultCode, SyncPhase,
 };
-use tiphys_object::{Manifest, ObjectKey};
+use tiphys_object::{Manifest, ObjectKey, hide_secrets};
 
 use crate::request::Subject;
 use crate::{HOOK_STAMP, message};
@@ -132,7 +132,7 @@ impl Task {
         let message = message.into();
         if !message.is_empty() {
             let objects = self.target().into_iter().chain(self.subject.object());
-            let message = message::hide_secrets(message, objects);
+            let message = hide_secrets(message, objects);
             self.result.message = message::shorten(message, message::MAX_RESULT_BYTES);
         }
         self.result.hook_phase = progress;
