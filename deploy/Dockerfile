@@ -5,6 +5,7 @@ ARG ARGOCD_VERSION=v3.4.3
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY crates crates
 RUN cargo build --release --locked --package tiphys
 

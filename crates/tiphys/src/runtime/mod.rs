@@ -1,10 +1,16 @@
-//! The threads that do the work.
+//! The threads that do the work, and their allocator.
 
 mod rounds;
 
 use std::num::NonZero;
 
 use tokio::runtime::{Builder, Runtime};
+
+/// The system's allocator takes longer for each block the larger the heap is. On Arm, jemalloc
+/// assumes pages of 64 KiB, which wastes memory. Its options are in `.cargo/config.toml`.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// An unoptimised build copies a future into each frame that awaits it, and a sync's apply needs
 /// more than the default 2 MiB that way. Pages that are never touched cost nothing.

@@ -166,6 +166,21 @@ fn the_image_starts_tiphys_under_the_stock_path_and_keeps_argocd() -> Result<()>
     Ok(())
 }
 
+/// jemalloc passes over an option that it has retired, without a word.
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn the_allocator_runs_with_each_option_that_the_build_gives_it() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let launch = sandbox.launch(env!("CARGO_BIN_EXE_tiphys"))?;
+    let launch = launch.env("_RJEM_MALLOC_CONF", "stats_print:true");
+    let report = launch.arg("--version").run()?.stderr.replace('"', "");
+    for option in env!("JEMALLOC_SYS_WITH_MALLOC_CONF").split(',') {
+        let line = format!("opt.{}", option.replace(':', ": "));
+        assert!(report.contains(&line), "no {line} in:\n{report}");
+    }
+    Ok(())
+}
+
 /// For Argo CD's chart or manifests with `deploy/` applied, for two replicas in `argocd`.
 #[test]
 #[ignore = "needs TIPHYS_TEST_INSTALLS, a folder of rendered installs"]
