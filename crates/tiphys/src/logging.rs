@@ -55,7 +55,7 @@ pub fn start(format: LogFormat, level: LogLevel, traces: Option<Traces>) {
         // Or the HTTP/2 library would build a span for every frame, only to have it filtered out.
         .with(ours.max(LevelFilter::INFO))
         .with(Lines(format).with_filter(filter))
-        .with(traces.map(|it| it.with_filter(Targets::new().with_target("tiphys", Level::INFO))))
+        .with(traces.map(Traces::layer))
         .init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }

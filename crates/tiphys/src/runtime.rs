@@ -1,7 +1,5 @@
 //! The threads that do the work, and their allocator.
 
-mod rounds;
-
 use std::num::NonZero;
 
 use tokio::runtime::{Builder, Runtime};
@@ -26,7 +24,6 @@ pub fn start() -> std::io::Result<Runtime> {
         .worker_threads(threads(&asked, cores))
         .enable_all()
         .thread_stack_size(STACK_BYTES)
-        .on_thread_park(rounds::finish)
         .build()
 }
 
