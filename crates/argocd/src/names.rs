@@ -1,5 +1,8 @@
 //! The annotations, labels and finalizers that Argo CD and Tiphys give a meaning to.
 
+/// The name under which Argo CD's writes appear in `managedFields`.
+pub const FIELD_MANAGER: &str = "argocd-controller";
+
 pub mod annotation {
     pub const CLIENT_SIDE_APPLY_MIGRATION_MANAGER: &str =
         "argocd.argoproj.io/client-side-apply-migration-manager";

@@ -7,7 +7,8 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tiphys_argocd::ClusterSecret;
-use tiphys_cluster::{Change, Keep, Limits, LiveCluster, Setup};
+use tiphys_client::Limits;
+use tiphys_cluster::{Change, Keep, LiveCluster, Setup};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::hub::Definitions;

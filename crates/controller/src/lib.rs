@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
-use tiphys_cluster::{Connection, ConnectionConfig, HubWriter, Limits};
+use tiphys_client::{Connection, ConnectionConfig, HubWriter, Limits};
 use tiphys_fleet::Fleet;
 use tiphys_object::Str;
 use tiphys_ownership::{NotOwner, Permit};
@@ -59,11 +59,11 @@ pub struct Edges {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
-    Hub(#[from] tiphys_cluster::ConfigError),
+    Hub(#[from] tiphys_client::ConfigError),
     #[error("cannot list {resource} on the hub: {cause}")]
     List {
         resource: Str,
-        cause: tiphys_cluster::Error,
+        cause: tiphys_client::Error,
     },
     #[error(transparent)]
     HealthScripts(#[from] tiphys_health::LoadError),

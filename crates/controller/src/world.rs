@@ -12,7 +12,8 @@ use tiphys_argocd::{
     Application, ClusterSecret, Condition, ConditionType, Metadata, NamespacePatterns, Project,
     SETTINGS_CONFIG_MAP, validate,
 };
-use tiphys_cluster::{Change, Collection, Connection, Limits, LiveCluster, Resource};
+use tiphys_client::{Collection, Connection, Limits, Resource};
+use tiphys_cluster::{Change, LiveCluster};
 use tiphys_health::Scripts;
 use tiphys_services::RepoServer;
 use tokio::task::JoinSet;

@@ -39,8 +39,7 @@ pub use structured::Violation;
 pub use updates::UpdateFilter;
 pub use verdict::{Diff, DiffError};
 
-/// The name under which Argo CD's writes appear in `managedFields`.
-pub const FIELD_MANAGER: &str = "argocd-controller";
+pub use tiphys_argocd::names::FIELD_MANAGER;
 
 /// A JSON object. Its keys are sorted, as Go writes them.
 type Fields = serde_json::Map<String, serde_json::Value>;

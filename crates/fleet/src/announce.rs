@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tiphys_cluster::{Error, Resource, Unpermitted};
+use tiphys_client::{Error, Resource, Unpermitted};
 use tiphys_ownership::{Destination, MAX_NOTES, Move, Name, Notice, Slice};
 use tokio::sync::{broadcast, mpsc};
 use tracing::{debug, error, info, warn};

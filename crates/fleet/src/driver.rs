@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tiphys_cluster::Error;
+use tiphys_client::Error;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{
     Destination, Gate, Holdings, Name, Outcome, Output, RecordKey, Replica, Slice, Snapshot,

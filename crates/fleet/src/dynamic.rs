@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tiphys_cluster::{Error, Resource, Unpermitted, WatchEvent};
+use tiphys_client::{Error, Resource, Unpermitted, WatchEvent};
 use tiphys_ownership::placement::MAX_SHARDS;
 use tiphys_ownership::{Holdings, State};
 use tokio::sync::watch;
@@ -51,7 +51,7 @@ pub(crate) async fn follow_count(
     let collection = deployments()
         .within(&hub.namespace)
         .fields(format!("metadata.name={deployment}"));
-    let mut events = tiphys_cluster::watch(&hub.connection, collection);
+    let mut events = tiphys_client::watch(&hub.connection, collection);
     while let Some(event) = events.next().await {
         match event {
             WatchEvent::Listed(json) | WatchEvent::Upsert(json) => {

@@ -3,7 +3,7 @@
 use futures::stream::BoxStream;
 use futures::{StreamExt, future};
 use serde_json::json;
-use tiphys_cluster::{
+use tiphys_client::{
     Collection, Connection, Error, ObjectPath, Preconditions, Resource, Unpermitted,
 };
 use tiphys_ownership::{Change, Name, Outcome, ReplicaId, Revision, Snapshot, WatchEvent, Write};
@@ -84,7 +84,7 @@ impl Leases {
     }
 
     pub fn watch(&self) -> BoxStream<'static, Watched> {
-        use tiphys_cluster::WatchEvent as Raw;
+        use tiphys_client::WatchEvent as Raw;
         let mut listed = Vec::new();
         let translate = move |event| match event {
             Raw::ListStarted => {
@@ -109,7 +109,7 @@ impl Leases {
             Raw::Delete(json) => Some(Watched::Event(WatchEvent::Deleted(format::decode(&json)?))),
             Raw::Failed(error) => Some(Watched::Failed(error)),
         };
-        let events = tiphys_cluster::watch(&self.connection, self.collection());
+        let events = tiphys_client::watch(&self.connection, self.collection());
         events.map(translate).filter_map(future::ready).boxed()
     }
 }

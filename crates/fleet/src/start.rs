@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tiphys_cluster::{ConfigError, Connection, ConnectionConfig, Error};
+use tiphys_client::{ConfigError, Connection, ConnectionConfig, Error};
 use tiphys_ownership::placement::{Method, ShardChoice};
 use tiphys_ownership::{Gate, Name, Replica, ReplicaId, Settings, Time};
 use tokio::sync::{broadcast, watch};

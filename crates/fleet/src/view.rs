@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tiphys_cluster::{Connection, Error};
+use tiphys_client::{Connection, Error};
 use tiphys_ownership::{
     AppHash, Content, Destination, Entry, Member, Name, Record, ReplicaId, Stored,
 };

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tiphys_cluster::{Connection, ConnectionConfig, Overrides};
+use tiphys_client::{Connection, ConnectionConfig, Overrides};
 use tiphys_fleet::{Config, Fleet, FleetView, StartError, set_drained};
 use tiphys_ownership::placement::{self, Demand, Method};
 use tiphys_ownership::{AppHash, Destination, Name, NotOwner, ReplicaId, State};

@@ -70,7 +70,7 @@ impl Tls {
             )),
             None => None,
         };
-        let mut config = tiphys_cluster::client_tls(self.trust.load()?, identity)?;
+        let mut config = tiphys_client::client_tls(self.trust.load()?, identity)?;
         config.alpn_protocols = protocols
             .iter()
             .map(|name| name.as_bytes().into())

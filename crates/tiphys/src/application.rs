@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::Context;
 use tiphys_argocd::Application;
-use tiphys_cluster::{ObjectPath, Resource};
+use tiphys_client::{ObjectPath, Resource};
 
 use crate::kubectl::Hub;
 

@@ -7,7 +7,7 @@ use anyhow::Context;
 use clap::{Args, ValueHint};
 use secrecy::SecretString;
 use tiphys_argocd::go;
-use tiphys_cluster::{Connection, ConnectionConfig, Overrides};
+use tiphys_client::{Connection, ConnectionConfig, Overrides};
 use tiphys_fleet::FleetView;
 
 #[derive(Args, Clone, Debug)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-use tiphys_cluster::{Connection, Error, Resource, Unpermitted};
+use tiphys_client::{Connection, Error, Resource, Unpermitted};
 
 use crate::install::SHARD_MAP;
 

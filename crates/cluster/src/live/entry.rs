@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tiphys_argocd::{Health, HealthStatus, Settings};
+use tiphys_client::Error;
 use tiphys_diff::UpdateFilter;
 use tiphys_health::Assessor;
 use tiphys_object::{Digest, GroupKind, Gvk, Manifest, Object};
@@ -11,7 +12,6 @@ use tiphys_tree::{Node, Nodes, Verdicts};
 
 use super::Keep;
 use super::excerpt::Excerpt;
-use crate::Error;
 
 /// What `argocd-cm` says about caching, compiled once for all clusters.
 pub struct CacheRules {

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::FutureExt;
 use tiphys_argocd::RespectRbac;
+use tiphys_client::{Collection, Error, Heard, WatchEvent, Watcher};
 use tiphys_object::Gvk;
 use tokio::sync::Notify;
 
 use super::Shared;
 use super::entry::{Depth, Entry, Reading};
 use super::state::{Span, Standing, State};
-use crate::watch::Watcher;
-use crate::{Collection, Error, Heard, WatchEvent};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// However often a broken kind is asked for, it is tried no more often than this.

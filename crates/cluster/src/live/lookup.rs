@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use tiphys_argocd::{ClusterSecret, TrackingMethod};
+use tiphys_client::{Error, ResolveError};
 use tiphys_object::{Gvk, ObjectKey, Str};
 use tiphys_tree::{Node, may_be_claimed};
 
 use super::Shared;
 use super::entry::LiveObject;
 use super::state::{Outage, Standing, State, Unlisted};
-use crate::{Error, ResolveError};
 
 /// A watch that has just broken usually resumes within this time, so it is waited for.
 const BLIP: Duration = Duration::from_secs(2);

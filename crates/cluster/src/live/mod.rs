@@ -21,6 +21,9 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, RwLock};
 use tiphys_argocd::ClusterSecret;
+use tiphys_client::{
+    Catalog, Connection, ConnectionConfig, Error, Limits, Observer, ResolveError, Resource,
+};
 use tiphys_diff::Schema;
 use tiphys_object::{GroupKind, Gvk, Object, ObjectKey, Str};
 use tokio::sync::Notify;
@@ -35,10 +38,7 @@ use self::schemas::SchemaCache;
 pub use self::state::{Outage, Unlisted};
 use self::state::{Span, Standing, State, Written};
 pub use self::store::Store;
-use crate::{
-    Catalog, ClusterWriter, Connection, ConnectionConfig, Error, Limits, Observer, ResolveError,
-    Resource,
-};
+use crate::ClusterWriter;
 
 /// When no list has moved for this long, the kinds that are left stop being waited for.
 const LIST_STALL: Duration = Duration::from_secs(10);

@@ -5,12 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tiphys_client::{Connection, Error, Request, group_version_path};
 use tiphys_diff::Schema;
 use tiphys_object::Gvk;
-
-use crate::connection::Request;
-use crate::resource::group_version_path;
-use crate::{Connection, Error};
 
 /// In namespaced mode no event tells of a changed CRD.
 const LIFE: Duration = Duration::from_secs(600);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tiphys_argocd::ClusterSecret;
+use tiphys_client::{Catalog, Error, Resource};
 use tiphys_object::{GroupKind, ObjectKey, Str};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,7 +16,6 @@ use super::LIST_STALL;
 use super::change::{Change, Replacement, classify};
 use super::entry::{Depth, Entry};
 use super::store::Store;
-use crate::{Catalog, Error, Resource};
 
 pub(super) struct State {
     pub secret: ClusterSecret,

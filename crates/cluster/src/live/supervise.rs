@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use tiphys_client::{Backoff, Catalog, Error, Resource};
 use tiphys_object::Str;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
@@ -13,8 +14,6 @@ use super::entry::Depth;
 use super::follow::Follower;
 use super::state::{Outage, Span, Standing, State, Watch};
 use super::{Change, Shared};
-use crate::backoff::Backoff;
-use crate::{Catalog, Error, Resource};
 
 /// Discovery is cheap, and in namespaced mode nothing else shows a new CRD or an upgrade.
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(180);
@@ -36,7 +35,7 @@ pub(super) async fn supervise(shared: Arc<Shared>) {
     loop {
         let Ok(catalog) = shared.ask(Instant::now()).await else {
             let _ = tokio::time::timeout(
-                probes.next().max(SHORTEST_PAUSE),
+                probes.next_wait().max(SHORTEST_PAUSE),
                 shared.reconfigured.notified(),
             )
             .await;
@@ -52,7 +51,7 @@ pub(super) async fn supervise(shared: Arc<Shared>) {
         let wait = if look_again {
             SECOND_LOOK
         } else if catalog.undiscovered().next().is_some() {
-            groups.next().max(SECOND_LOOK)
+            groups.next_wait().max(SECOND_LOOK)
         } else {
             groups.reset();
             DISCOVERY_PERIOD

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tiphys_argocd::names::annotation::LAST_APPLIED;
+use tiphys_client::{Backoff, Error, ObjectPath, PatchType, Propagation, Request, redact};
 use tiphys_diff::FIELD_MANAGER;
 use tiphys_diff::apply::{
     PatchKind, last_applied_managers, migration_patch, object_to_create, patch,
@@ -12,10 +13,6 @@ use tiphys_object::{Gvk, Manifest};
 use tiphys_ownership::{ClusterPermit, NotOwner};
 
 use super::{ClusterWriter, key_of, preconditions, scoped};
-use crate::backoff::Backoff;
-use crate::connection::Request;
-use crate::redact::redact;
-use crate::{Error, ObjectPath, PatchType, Propagation};
 
 /// How often a write is decided anew after the object changed under it.
 pub(super) const CONFLICT_RETRIES: u32 = 5;
@@ -381,7 +378,7 @@ impl Task<'_> {
                 if self.permit.permit().is_draining() {
                     return Err(NotOwner::HandingOff.into());
                 }
-                tokio::time::sleep(pause.next()).await;
+                tokio::time::sleep(pause.next_wait()).await;
             } else if let Err(error) = self
                 .writer
                 .remove(
@@ -421,7 +418,7 @@ impl Task<'_> {
             };
             let mut pause = Backoff::up_to(Duration::from_secs(2));
             while self.writer.cluster.resolve(&gvk).await.is_err() {
-                tokio::time::sleep(pause.next()).await;
+                tokio::time::sleep(pause.next_wait()).await;
             }
         }
     }

@@ -7,17 +7,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
+use tiphys_client::{
+    Connection, Error, ObjectPath, PatchType, Preconditions, Propagation, Request, ResolveError,
+    Status, THROTTLED_RETRIES, guard, redact,
+};
 use tiphys_object::{Gvk, Manifest, ObjectKey};
 use tiphys_ownership::ClusterPermit;
 
 pub use self::apply::{Applied, ApplyError, ApplyOptions, Method};
-use crate::connection::{Request, THROTTLED_RETRIES};
 use crate::live::Shared;
-use crate::redact::redact;
-use crate::{
-    Connection, Error, ObjectPath, PatchType, Preconditions, Propagation, ResolveError, Status,
-    guard,
-};
 
 /// Writes to one cluster, as one user. The cluster's cache learns of each write, and gives no view
 /// from before it.

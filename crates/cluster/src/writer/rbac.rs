@@ -4,11 +4,10 @@
 use std::fmt::Write;
 
 use serde_json::{Value, json};
+use tiphys_client::{Error, Request, Resource};
 use tiphys_object::Manifest;
 
 use super::apply::{ApplyError, CONFLICT_RETRIES, Task};
-use crate::connection::Request;
-use crate::{Error, Resource};
 
 const AUTOUPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 

@@ -14,7 +14,8 @@ use futures::FutureExt;
 use tiphys_argocd::{
     Application, Condition, ConditionType, HealthStatus, ResourceStatus, Source, SyncStatus,
 };
-use tiphys_cluster::{Catalog, LiveError, LiveObject, Unlisted};
+use tiphys_client::Catalog;
+use tiphys_cluster::{LiveError, LiveObject, Unlisted};
 use tiphys_diff::{Differ, Mode};
 use tiphys_object::{Digest, Object, ObjectKey, ParseError};
 use tiphys_services::Freshness;

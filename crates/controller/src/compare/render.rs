@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Application, Condition, ConditionType};
-use tiphys_cluster::Catalog;
+use tiphys_client::Catalog;
 use tiphys_object::Digest;
 use tiphys_services::{Freshness, Render};
 

@@ -1,7 +1,7 @@
 //! Adds the verdicts on an Application's resources up to the verdict on the Application.
 
 use tiphys_argocd::{Application, Condition, ConditionType, Project, SyncStatus};
-use tiphys_cluster::Catalog;
+use tiphys_client::Catalog;
 use tiphys_health::application_health;
 use tiphys_object::Gvk;
 

@@ -9,7 +9,7 @@ use tiphys_argocd::names::label;
 use tiphys_argocd::{
     Application, Clusters, Condition, ConditionType, HookType, ResolveError, SecretObject,
 };
-use tiphys_cluster::Resource;
+use tiphys_client::Resource;
 use tiphys_object::GroupKind;
 use tiphys_services::Freshness;
 use tiphys_sync::{Deletion, DeletionAction, Inventory, Stage};
@@ -174,7 +174,7 @@ fn is_unregistered(error: &ResolveError) -> bool {
 async fn stored_clusters(
     visit: &Visit<'_>,
     local_enabled: bool,
-) -> Result<Clusters, tiphys_cluster::Error> {
+) -> Result<Clusters, tiphys_client::Error> {
     let world = &visit.context.world;
     let secrets = Resource::secrets().within(&world.config.namespace);
     let list = world

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tiphys_argocd::Project;
 use tiphys_argocd::names::finalizer;
-use tiphys_cluster::Resource;
+use tiphys_client::Resource;
 
 use crate::Context;
 use crate::demand::Remit;
@@ -26,7 +26,7 @@ pub(crate) async fn run(context: Arc<Context>) {
             if let Err(error) = release_if_unused(&context, project).await
                 && !(error.is_conflict()
                     || error.is_not_found()
-                    || matches!(error, tiphys_cluster::Error::NotOwner(_)))
+                    || matches!(error, tiphys_client::Error::NotOwner(_)))
             {
                 tracing::warn!(project = project.name(), %error, "Could not remove the AppProject's finalizer; retrying");
             }
@@ -37,7 +37,7 @@ pub(crate) async fn run(context: Arc<Context>) {
 async fn release_if_unused(
     context: &Context,
     project: &Project,
-) -> Result<(), tiphys_cluster::Error> {
+) -> Result<(), tiphys_client::Error> {
     let permit = context.fleet.planner_permit()?;
     let namespace = &context.world.config.namespace;
     let apps = context.world.applications.all();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tiphys_argocd::{ConditionType, Time};
-use tiphys_cluster::Unpermitted;
+use tiphys_client::Unpermitted;
 
 use crate::demand::resolve;
 use crate::hub::{AppKey, StoredApp};

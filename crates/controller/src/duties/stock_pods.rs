@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use serde_json::Value;
-use tiphys_cluster::Resource;
+use tiphys_client::Resource;
 use tiphys_object::Manifest;
 use tokio::sync::watch;
 

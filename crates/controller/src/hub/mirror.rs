@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
-use tiphys_cluster::{Collection, Connection, Error, Heard, WatchEvent, watch_reading};
+use tiphys_client::{Collection, Connection, Error, Heard, WatchEvent, watch_reading};
 use tiphys_object::Str;
 
 use crate::StartError;

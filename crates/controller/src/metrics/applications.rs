@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use tiphys_argocd::{Application, HealthStatus, OperationState, SyncStatus, normalize_url};
-use tiphys_cluster::RequestReport;
+use tiphys_client::RequestReport;
 use tiphys_object::Str;
 
 use super::MetricsOptions;

@@ -18,7 +18,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tiphys_argocd::{Application, OperationState};
-use tiphys_cluster::Observer;
+use tiphys_client::Observer;
 use tiphys_ownership::Notice;
 use tiphys_services::RedisObserver;
 use tokio::sync::broadcast::error::RecvError;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tiphys_argocd::Application;
-use tiphys_cluster::{ApplyOptions, ClusterWriter, Error, Method, Preconditions};
+use tiphys_client::{Error, Preconditions};
+use tiphys_cluster::{ApplyOptions, ClusterWriter, Method};
 use tiphys_ownership::{ClusterPermit, NotOwner};
 use tiphys_sync::{ApplyMethod, ApplyMode, Propagation, Reply, Request, Verb};
 
@@ -115,9 +116,9 @@ impl Courier {
                     resource_version: resource_version.clone(),
                 };
                 let propagation = match propagation {
-                    Propagation::Foreground => tiphys_cluster::Propagation::Foreground,
-                    Propagation::Background => tiphys_cluster::Propagation::Background,
-                    Propagation::Orphan => tiphys_cluster::Propagation::Orphan,
+                    Propagation::Foreground => tiphys_client::Propagation::Foreground,
+                    Propagation::Background => tiphys_client::Propagation::Background,
+                    Propagation::Orphan => tiphys_client::Propagation::Orphan,
                 };
                 writer
                     .delete(permit, gvk, namespace, name, &preconditions, propagation)

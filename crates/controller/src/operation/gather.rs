@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
-use tiphys_cluster::{LiveCluster, ResolveError};
+use tiphys_client::ResolveError;
+use tiphys_cluster::LiveCluster;
 use tiphys_diff::{Differ, Mode};
 use tiphys_object::{Gvk, Manifest, ParseError};
 use tiphys_sync::{Claim, HealthCheck, Observation, Pair, Run, Served, Surroundings};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tiphys_argocd::{Application, Time};
-use tiphys_cluster::{HubWriter, Resource};
+use tiphys_client::{HubWriter, Resource};
 use tiphys_ownership::Permit;
 use tokio::sync::Semaphore;
 

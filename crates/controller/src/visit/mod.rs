@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tiphys_argocd::{Application, Condition};
-use tiphys_cluster::{ObjectPath, Resource};
+use tiphys_client::{ObjectPath, Resource};
 use tiphys_ownership::{ClusterPermit, NotOwner, Permit, READ_VALIDITY};
 use tiphys_services::Freshness;
 
@@ -91,13 +91,13 @@ pub(crate) enum VisitError {
     Wait(Duration),
     /// Worth trying again, with back-off.
     #[error(transparent)]
-    Request(tiphys_cluster::Error),
+    Request(tiphys_client::Error),
 }
 
-impl From<tiphys_cluster::Error> for VisitError {
-    fn from(error: tiphys_cluster::Error) -> Self {
+impl From<tiphys_client::Error> for VisitError {
+    fn from(error: tiphys_client::Error) -> Self {
         match error {
-            tiphys_cluster::Error::NotOwner(cause) => Self::NotOwner(cause),
+            tiphys_client::Error::NotOwner(cause) => Self::NotOwner(cause),
             error => Self::Request(error),
         }
     }
@@ -251,12 +251,12 @@ pub(crate) fn path_of(key: &AppKey) -> ObjectPath {
     Resource::applications().object(&key.namespace, &key.name)
 }
 
-fn read(json: &[u8]) -> Result<Arc<StoredApp>, tiphys_cluster::Error> {
+fn read(json: &[u8]) -> Result<Arc<StoredApp>, tiphys_client::Error> {
     Ok(Arc::new(StoredApp::read(json)?))
 }
 
 /// The API server refuses at 3 MiB. etcd does at 1.5 MiB, which comes back as an internal error.
-fn is_too_large(error: &tiphys_cluster::Error) -> bool {
+fn is_too_large(error: &tiphys_client::Error) -> bool {
     let says = |words| {
         error
             .status()

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub use config::{Compression, Login, RedisConfig, Sentinel};
 pub use json::Json;
 use redis::Pipeline;
-use tiphys_cluster::guard;
+use tiphys_client::guard;
 use tiphys_object::Digest;
 use tiphys_ownership::{NotOwner, Permit};
 use tokio::sync::watch;

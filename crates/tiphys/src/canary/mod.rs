@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Application, ClusterSecret};
-use tiphys_cluster::{Resource, Unpermitted};
+use tiphys_client::{Resource, Unpermitted};
 use tiphys_object::Manifest;
 use tiphys_ownership::Destination;
 use tokio::time::Instant;

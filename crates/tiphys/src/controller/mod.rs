@@ -13,7 +13,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use tiphys_cluster::Connection;
+use tiphys_client::Connection;
 use tiphys_controller::{Controller, Edges};
 use tiphys_services::Traces;
 use tracing::{error, info, warn};
@@ -86,7 +86,7 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
 
 pub fn edges(flags: &Flags, env: &Env) -> anyhow::Result<Edges> {
     let (mut hub, limits) = (flags.kube.config()?, flags.limits(env));
-    hub.limits = tiphys_cluster::Limits {
+    hub.limits = tiphys_client::Limits {
         timeout: hub.limits.timeout,
         ..limits
     };

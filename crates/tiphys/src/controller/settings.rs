@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use secrecy::ExposeSecret;
-use tiphys_cluster::Limits;
+use tiphys_client::Limits;
 use tiphys_controller::{Config, EventFilter, MetricsOptions, Resync, SelfHeal};
 use tiphys_ownership::placement::Method;
 use tiphys_services::{

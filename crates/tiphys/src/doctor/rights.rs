@@ -1,6 +1,6 @@
 //! Asks the hub whether the controller's ServiceAccount has the rights that it needs there.
 
-use tiphys_cluster::Error;
+use tiphys_client::Error;
 
 use super::finding::{Finding, Kind};
 use crate::install::{Install, Workload};

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use futures::StreamExt;
 use serde_json::Value;
 use tiphys_argocd::names::label;
-use tiphys_cluster::{Collection, Connection, Error, Resource, WatchEvent, watch};
+use tiphys_client::{Collection, Connection, Error, Resource, WatchEvent, watch};
 use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
 

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tiphys_argocd::names::label;
 use tiphys_argocd::{SETTINGS_CONFIG_MAP, Settings};
-use tiphys_cluster::Resource;
+use tiphys_client::Resource;
 use tiphys_object::Manifest;
 
 pub use self::start::{before_start, watch_version};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use serde_json::Value;
 use tiphys_argocd::SETTINGS_CONFIG_MAP;
-use tiphys_cluster::{Connection, Error, Resource};
+use tiphys_client::{Connection, Error, Resource};
 use tiphys_controller::Config;
 use tracing::{error, info};
 

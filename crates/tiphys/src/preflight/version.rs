@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde_json::Value;
-use tiphys_cluster::{Connection, Error, Resource};
+use tiphys_client::{Connection, Error, Resource};
 use tiphys_object::Manifest;
 
 use crate::install::list;

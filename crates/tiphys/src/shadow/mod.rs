@@ -11,7 +11,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use clap::Args;
-use tiphys_cluster::Connection;
+use tiphys_client::Connection;
 use tiphys_controller::shadow::{Agreement, Round, Shadow, ShadowOptions};
 use tokio::sync::watch;
 use tokio::time::Instant;

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Application, Time};
-use tiphys_cluster::Unpermitted;
+use tiphys_client::Unpermitted;
 
 use self::gate::{Gate, Obstacle};
 use crate::application::{self, ApplicationName};

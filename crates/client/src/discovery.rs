@@ -58,10 +58,7 @@ pub enum ResolveError {
 
 impl Catalog {
     /// A group that fails keeps the kinds it had in `previous`: failing is not being gone.
-    pub(crate) async fn discover(
-        connection: &Connection,
-        previous: Option<&Self>,
-    ) -> Result<Self, Error> {
+    pub async fn discover(connection: &Connection, previous: Option<&Self>) -> Result<Self, Error> {
         // The version comes alone and first, so that a server that hangs is asked one thing.
         let version = connection.version().await?;
         // Whoever may not ask, or asks through a gateway that does not tell, goes on.
@@ -175,7 +172,7 @@ impl Catalog {
     }
 
     /// Each kind that can be listed and watched, at its preferred version.
-    pub(crate) fn watchable(&self) -> impl Iterator<Item = &Resource> {
+    pub fn watchable(&self) -> impl Iterator<Item = &Resource> {
         let preferred = self
             .kinds
             .values()
@@ -184,7 +181,7 @@ impl Catalog {
     }
 
     /// The groups of which some version has never been discovered, so that kinds may be missing.
-    pub(crate) fn undiscovered(&self) -> impl Iterator<Item = (&Str, Instant, &Error)> {
+    pub fn undiscovered(&self) -> impl Iterator<Item = (&Str, Instant, &Error)> {
         let unknown = self
             .group_versions
             .iter()

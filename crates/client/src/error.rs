@@ -140,7 +140,7 @@ pub struct Cause {
 
 impl Status {
     /// Reads the body of a refusal. Proxies and aggregated APIs answer in plain text or HTML.
-    pub(crate) fn from_response(code: u16, body: &[u8]) -> Self {
+    pub fn from_response(code: u16, body: &[u8]) -> Self {
         match serde_json::from_slice::<Self>(body) {
             Ok(status) if !status.message.is_empty() => Self { code, ..status },
             _ => Self {

@@ -147,7 +147,7 @@ pub struct ObjectPath {
 }
 
 impl ObjectPath {
-    pub(crate) fn path(&self) -> Result<String, Error> {
+    pub fn path(&self) -> Result<String, Error> {
         if self.collection.resource.namespaced && self.collection.namespace.is_empty() {
             let message = "an empty namespace may not be set when a resource name is provided";
             return Err(Error::Invalid(message.into()));
@@ -159,7 +159,7 @@ impl ObjectPath {
 }
 
 /// `/api/v1` or `/apis/apps/v1`.
-pub(crate) fn group_version_path(gvk: &Gvk) -> Result<String, Error> {
+pub fn group_version_path(gvk: &Gvk) -> Result<String, Error> {
     let mut path = String::from("/api");
     if !gvk.group.is_empty() {
         path.push('s');

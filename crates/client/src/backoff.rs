@@ -6,7 +6,7 @@ const FIRST: Duration = Duration::from_millis(100);
 
 /// Doubles up to a limit, with jitter so that what failed together does not retry together.
 #[derive(Debug)]
-pub(crate) struct Backoff {
+pub struct Backoff {
     next: Duration,
     longest: Duration,
 }
@@ -19,7 +19,7 @@ impl Backoff {
         }
     }
 
-    pub fn next(&mut self) -> Duration {
+    pub fn next_wait(&mut self) -> Duration {
         let wait = self.next.mul_f64(1.0 - fastrand::f64() / 4.0);
         self.next = self.longest.min(self.next * 2);
         wait

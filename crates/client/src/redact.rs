@@ -6,7 +6,7 @@ use tiphys_object::{Manifest, hide_secrets};
 use crate::Error;
 
 /// The server quotes a whole object that it cannot decode, and a webhook may quote anything.
-pub(crate) fn redact(error: Error, manifest: &Value) -> Error {
+pub fn redact(error: Error, manifest: &Value) -> Error {
     let Error::Api(mut status) = error else {
         return error;
     };

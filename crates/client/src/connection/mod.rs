@@ -1,4 +1,4 @@
-//! Requests to one API server. Its public face only reads: writes go through the writers.
+//! Requests to one API server. Writes go through the writers.
 
 mod certificates;
 mod config;
@@ -21,7 +21,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tiphys_diff::FIELD_MANAGER;
+use tiphys_argocd::names::FIELD_MANAGER;
 use tiphys_object::Manifest;
 use tiphys_ownership::NotOwner;
 use tokio_util::sync::CancellationToken;
@@ -30,8 +30,7 @@ pub use self::config::{ConfigError, ConnectionConfig, Limits, Overrides};
 use self::credentials::{Credentials, Identity};
 use self::dial::Dialer;
 use self::pool::{Pool, Slot, was_not_taken};
-pub(crate) use self::request::Request;
-pub use self::request::{PatchType, Preconditions, Propagation, RequestReport, Verb};
+pub use self::request::{PatchType, Preconditions, Propagation, Request, RequestReport, Verb};
 pub(crate) use self::response::{Response, check_size};
 use self::throttle::Throttle;
 use crate::error::Chain;
@@ -48,7 +47,7 @@ const USER_AGENT: &str = concat!(
 );
 
 /// How often a request that the server turns away (429) is sent again.
-pub(crate) const THROTTLED_RETRIES: u32 = 10;
+pub const THROTTLED_RETRIES: u32 = 10;
 
 /// A list that is unanswered for this long gives its turn away. One aggregated API that hangs in
 /// every namespace would otherwise hold them all.
@@ -58,7 +57,7 @@ const SILENT_LIST: Duration = Duration::from_secs(3);
 pub type Observer = Arc<dyn Fn(&RequestReport<'_>) + Send + Sync>;
 
 /// Asked, last thing before a request leaves, whether it still may.
-pub(crate) type Gate<'a> = &'a (dyn Fn() -> Result<(), NotOwner> + Sync);
+pub type Gate<'a> = &'a (dyn Fn() -> Result<(), NotOwner> + Sync);
 
 /// A client of one API server. Clones share sockets, credentials and limits.
 ///
@@ -100,12 +99,12 @@ impl Connection {
     }
 
     /// A connection whose requests report what is wrong with its settings, until they are mended.
-    pub(crate) fn lenient(config: Result<ConnectionConfig, ConfigError>, limits: Limits) -> Self {
+    pub fn lenient(config: Result<ConnectionConfig, ConfigError>, limits: Limits) -> Self {
         Self::over(Transport::with_limits(config, limits), limits)
     }
 
     /// Changes the settings of every clone. Watches resume over new sockets.
-    pub(crate) fn reconfigure(&self, config: Result<ConnectionConfig, ConfigError>) {
+    pub fn reconfigure(&self, config: Result<ConnectionConfig, ConfigError>) {
         let next = Transport::with_limits(config, self.shared.limits);
         if let Ok(previous) = std::mem::replace(&mut *self.shared.transport.lock(), next) {
             previous.replaced.cancel();
@@ -234,22 +233,23 @@ impl Connection {
         Ok(version.git_version)
     }
 
-    pub(crate) fn impersonating(&self, user: Option<&str>) -> Self {
+    pub fn impersonating(&self, user: Option<&str>) -> Self {
         Self {
             impersonate: user.map(Arc::from),
             ..self.clone()
         }
     }
 
-    pub(crate) fn is_impersonating(&self) -> bool {
+    pub fn is_impersonating(&self) -> bool {
         self.impersonate.is_some()
     }
 
-    pub(crate) fn limits(&self) -> &Limits {
+    pub fn limits(&self) -> &Limits {
         &self.shared.limits
     }
 
-    pub(crate) async fn fetch(&self, request: &Request<'_>) -> Result<Bytes, Error> {
+    /// The whole answer to a request that changes nothing.
+    pub async fn fetch(&self, request: &Request<'_>) -> Result<Bytes, Error> {
         self.read(request).await?.bytes().await
     }
 
@@ -279,11 +279,7 @@ impl Connection {
     }
 
     /// Sends a write, once.
-    pub(crate) async fn write(
-        &self,
-        request: &Request<'_>,
-        gate: Gate<'_>,
-    ) -> Result<Bytes, Error> {
+    pub async fn write(&self, request: &Request<'_>, gate: Gate<'_>) -> Result<Bytes, Error> {
         let response = Box::pin(self.send(request, Some(&self.shared.writes), gate)).await;
         response.map_err(|failure| failure.error)?.bytes().await
     }

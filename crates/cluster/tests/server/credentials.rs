@@ -310,11 +310,20 @@ async fn a_failing_plugin_is_named_and_its_arguments_are_not() -> Result<()> {
 async fn a_rotated_token_file_is_read_again() -> Result<()> {
     let place = Place::new()?;
     let file = place.cluster.sandbox().new_folder("pod")?.join("token");
-    let mut config = ConnectionConfig::for_secret(&place.secret)?;
-    (
-        config.kube.auth_info.token,
-        config.kube.auth_info.token_file,
-    ) = (None, Some(file.display().to_string()));
+    let kubeconfig = json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": {
+            "server": place.cluster.url(),
+            "certificate-authority-data": BASE64_STANDARD.encode(place.cluster.sandbox().authority()),
+        }}],
+        "users": [{"name": "a", "user": {"tokenFile": file}}],
+    });
+    std::fs::write(file.with_file_name("config"), kubeconfig.to_string())?;
+    let config = ConnectionConfig::load(&Overrides {
+        kubeconfig: Some(file.with_file_name("config")),
+        ..Overrides::default()
+    })?;
     let connection = Connection::new(&config)?;
     std::fs::write(&file, "expired")?;
     assert_eq!(list(&connection, &place).await, Err("Unauthorized".into()));

@@ -87,7 +87,7 @@ pub enum Propagation {
 }
 
 #[derive(Clone)]
-pub(crate) struct Request<'a> {
+pub struct Request<'a> {
     pub(super) verb: Verb,
     /// With its query.
     pub(super) path: String,

@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tiphys_argocd::{ClusterSecret, Settings};
+use tiphys_client::*;
+use tiphys_cluster::*;
 use tiphys_diff::UpdateFilter;
 use tiphys_health::Assessor;
 use tiphys_object::{Manifest, ObjectKey, Str};
 use tiphys_sandbox::{Cluster, Objects, PATIENCE, Result, Value, json, wait_until};
-
-use crate::*;
 
 /// The kinds that tests watch unless they say otherwise.
 const KINDS: &str = r#"[{apiGroups: [""], kinds: [ConfigMap, Secret, Service]}]"#;

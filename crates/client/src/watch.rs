@@ -81,7 +81,7 @@ pub fn watch_reading<T: Send + 'static>(
     .boxed()
 }
 
-pub(crate) struct Watcher {
+pub struct Watcher {
     connection: Connection,
     collection: Collection,
     phase: Phase,
@@ -137,7 +137,7 @@ impl Watcher {
                 Ok(Step::Silent) => continue,
                 Err(error) => error,
             };
-            self.pause = Some(self.backoff.next());
+            self.pause = Some(self.backoff.next_wait());
             let (listing, expired) = (
                 matches!(self.phase, Phase::Listing { .. }),
                 is_expired(&error),
@@ -214,7 +214,7 @@ impl Watcher {
                     self.backoff.reset();
                 }
                 let Some(line) = line? else {
-                    self.pause = (!lasted).then(|| self.backoff.next());
+                    self.pause = (!lasted).then(|| self.backoff.next_wait());
                     self.phase = Phase::Listed;
                     return Ok(Step::Silent);
                 };
