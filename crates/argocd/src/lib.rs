@@ -2,8 +2,6 @@
 //!
 //! Everything here is a pure function of stored objects. Nothing reads the network.
 
-#[cfg(test)]
-mod against_stock;
 mod application;
 mod clusters;
 mod directives;

@@ -3,8 +3,6 @@
 mod dial;
 mod redis;
 mod repo;
-#[cfg(test)]
-mod tests;
 mod traces;
 
 pub use dial::{Tls, TlsError, Trust};

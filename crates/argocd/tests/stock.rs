@@ -7,12 +7,11 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use tiphys_argocd::*;
 use tiphys_object::Manifest;
 use tiphys_sandbox::{
     Argo, Implementation, Lazy, Result, Value, ensure, json, wait_for, wait_until,
 };
-
-use crate::*;
 
 fn argo() -> Result<&'static Argo> {
     static ARGO: Lazy<Argo> = Lazy::new();

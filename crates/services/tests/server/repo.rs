@@ -4,9 +4,9 @@ use std::time::Duration;
 use tiphys_argocd::{Application, Project, Repositories, Settings};
 use tiphys_object::Manifest;
 use tiphys_sandbox::{GitRepo, Launch, Lazy, Link, Result, Sandbox, Value, json};
+use tiphys_services::*;
 
 use super::certificates;
-use crate::*;
 
 const CONFIG_MAP: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
 

@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use tiphys_ownership::testing::{permit, revoke};
 use tiphys_sandbox::{Port, Process, Result, Sandbox, json, wait_until};
+use tiphys_services::*;
 
 use super::certificates;
-use crate::*;
 
 const TREE: &str = "app|resources-tree|web|1.8.3.gz";
 
