@@ -11,15 +11,15 @@ use parking_lot::Mutex;
 use tiphys_client::Error;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{
-    Destination, Gate, Holdings, Name, Outcome, Output, RecordKey, Replica, Slice, Snapshot,
-    Stored, Time, Workload,
+    Destination, Gate, Holdings, Name, Output, RecordKey, Replica, Slice, Snapshot, Stored, Time,
+    Workload, WriteResult,
 };
 use tokio::sync::{Notify, watch};
 
 use crate::FleetView;
 use crate::announce::Announcer;
 use crate::leases::{Leases, Watched};
-use crate::muster::Muster;
+use crate::startup_wait::StartupWait;
 
 /// How many answers and events are taken in before the protocol runs.
 const BATCH: usize = 256;
@@ -44,25 +44,25 @@ pub(crate) struct News {
 #[derive(Default)]
 pub(crate) struct Inbox {
     news: Mutex<News>,
-    bell: Notify,
+    posted: Notify,
 }
 
 impl Inbox {
     pub fn post(&self, edit: impl FnOnce(&mut News)) {
         edit(&mut self.news.lock());
-        self.bell.notify_one();
+        self.posted.notify_one();
     }
 }
 
 enum Answer {
-    Write(Name, Result<Outcome, Error>),
+    Write(Name, Result<WriteResult, Error>),
     List(Result<Snapshot, Error>),
 }
 
 pub(crate) struct Driver {
     pub replica: Replica,
-    pub muster: Option<Muster>,
-    /// The workload, until the muster is over.
+    pub startup_wait: Option<StartupWait>,
+    /// The workload, until the wait for the other replicas is over.
     pub withheld: Option<Arc<Workload>>,
     pub gate: Arc<Gate>,
     pub inbox: Arc<Inbox>,
@@ -103,12 +103,15 @@ impl Driver {
             }
             let timeout = self.replica.poll_timeout().min(self.now() + LONGEST_SLEEP);
             let timeout = self.gate.instant(timeout);
-            let others = [view_due, self.muster.as_ref().map(Muster::deadline)];
+            let others = [
+                view_due,
+                self.startup_wait.as_ref().map(StartupWait::deadline),
+            ];
             let wake = others.into_iter().flatten().fold(timeout, Instant::min);
             tokio::select! {
                 Some(answer) = traffic.answers.next() => self.take_answer(answer),
                 Some(watched) = traffic.watch.next() => self.take_watched(watched, &mut traffic),
-                () = self.inbox.bell.notified() => continue,
+                () = self.inbox.posted.notified() => continue,
                 () = tokio::time::sleep_until(wake.into()) => continue,
             }
             view_due.get_or_insert_with(|| Instant::now() + VIEW_INTERVAL);
@@ -125,7 +128,7 @@ impl Driver {
         let (now, replica) = (self.now(), &mut self.replica);
         if let Some(workload) = news.workload
             && self.withheld.replace(workload).is_none()
-            && self.muster.is_some()
+            && self.startup_wait.is_some()
         {
             // Any workload makes the replica active, which is what the others are waiting for.
             replica.set_workload(now, Arc::default());
@@ -155,8 +158,8 @@ impl Driver {
 
     fn release_workload(&mut self) {
         let members = self.replica.leases().filter_map(Stored::member);
-        (self.muster).take_if(|muster| muster.is_over(members, Instant::now()));
-        if self.muster.is_none()
+        (self.startup_wait).take_if(|startup_wait| startup_wait.is_over(members, Instant::now()));
+        if self.startup_wait.is_none()
             && let Some(workload) = self.withheld.take()
         {
             self.replica.set_workload(self.now(), workload);
@@ -217,8 +220,11 @@ impl Driver {
             Answer::Write(name, result) => {
                 self.announcer
                     .request_ended("write a Lease", result.as_ref().err());
-                self.replica
-                    .handle_outcome(self.now(), name, result.unwrap_or(Outcome::Unknown));
+                self.replica.handle_write_result(
+                    self.now(),
+                    name,
+                    result.unwrap_or(WriteResult::Unknown),
+                );
             }
             Answer::List(result) => {
                 self.announcer

@@ -36,13 +36,13 @@ pub(crate) struct Inner {
 }
 
 impl Fleet {
-    /// Leave to start one piece of work on an Application.
+    /// Permission to start one piece of work on an Application.
     pub fn permit(&self, destination: &Destination, hash: AppHash) -> Result<Permit, NotOwner> {
         self.0.gate.permit(destination, hash, Instant::now())
     }
 
-    /// Leave to do what belongs to no Application, if this replica is the planner. For a moment two
-    /// replicas may both have it.
+    /// Permission for the work that belongs to no Application, if this replica is the planner. For a
+    /// moment two replicas may both have it.
     pub fn planner_permit(&self) -> Result<Permit, NotOwner> {
         self.0.gate.planner_permit(Instant::now())
     }

@@ -6,7 +6,9 @@ use serde_json::json;
 use tiphys_client::{
     Collection, Connection, Error, ObjectPath, Preconditions, Resource, Unpermitted,
 };
-use tiphys_ownership::{Change, Name, Outcome, ReplicaId, Revision, Snapshot, WatchEvent, Write};
+use tiphys_ownership::{
+    Change, Name, ReplicaId, Revision, Snapshot, WatchEvent, Write, WriteResult,
+};
 
 use crate::format::{self, DRAIN};
 
@@ -47,11 +49,11 @@ impl Leases {
         })
     }
 
-    /// An error means [`Outcome::Unknown`].
-    pub async fn write(&self, Write { name, change }: Write) -> Result<Outcome, Error> {
+    /// An error means [`WriteResult::Unknown`].
+    pub async fn write(&self, Write { name, change }: Write) -> Result<WriteResult, Error> {
         let hub = Unpermitted::new(self.connection.clone());
         let written = |json: &[u8]| {
-            let stored = format::decode(json).map(Outcome::Written);
+            let stored = format::decode(json).map(WriteResult::Written);
             stored.ok_or_else(|| Error::Malformed(format!("Lease {name} lacks a UID or a version")))
         };
         let result = match &change {
@@ -72,13 +74,13 @@ impl Leases {
                     resource_version: version.revision.0.to_string(),
                 };
                 let answer = hub.delete(&self.path(name), &only_if).await;
-                answer.map(|()| Outcome::Deleted)
+                answer.map(|()| WriteResult::Deleted)
             }
         };
         // For a create, "not found" is about the namespace, and worth telling somebody.
         let is_gone = |error: &Error| error.is_not_found() && !matches!(change, Change::Create(_));
         match result {
-            Err(error) if error.code() == Some(409) || is_gone(&error) => Ok(Outcome::Conflict),
+            Err(error) if error.code() == Some(409) || is_gone(&error) => Ok(WriteResult::Conflict),
             result => result,
         }
     }

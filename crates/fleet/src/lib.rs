@@ -8,8 +8,8 @@ mod dynamic;
 mod fleet;
 mod format;
 mod leases;
-mod muster;
 mod start;
+mod startup_wait;
 mod view;
 
 pub use fleet::Fleet;

@@ -16,7 +16,7 @@ use crate::driver::{Driver, Inbox};
 use crate::fleet::Inner;
 use crate::format::{self, Problem};
 use crate::leases::Leases;
-use crate::muster::Muster;
+use crate::startup_wait::StartupWait;
 use crate::{Fleet, dynamic};
 
 /// Renewals that take longer could not keep a lease of 8 s, and this leaves time for one more try.
@@ -78,7 +78,7 @@ impl Fleet {
         let leases = connect(hub, REQUEST_TIMEOUT)?;
         let (announcer, write_events) = Announcer::new(&config.host, &leases, notices.clone());
         let mut driver = Driver {
-            muster: Muster::new(settings.shard_count, reading_took, Instant::now()),
+            startup_wait: StartupWait::new(settings.shard_count, reading_took, Instant::now()),
             withheld: None,
             replica: Replica::new(id, settings),
             gate: gate.clone(),

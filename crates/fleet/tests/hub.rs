@@ -164,7 +164,7 @@ fn a_leaver_hands_over_once_its_work_has_ended() -> Result<()> {
 
 #[test]
 fn replicas_that_start_together_take_their_shares_with_no_handoff() -> Result<()> {
-    let hub = Hub::new("muster", 4)?;
+    let hub = Hub::new("startup_wait", 4)?;
     let one_of_two = |host| Config {
         replicas: 2,
         ..config(host)

@@ -10,17 +10,17 @@ use crate::permit::{Shared, Standing, Ticket};
 use crate::replica::{Hold, Issuer, Phase};
 use crate::{AppHash, Destination, NotOwner, Permit, Slice, Time};
 
-/// Issues Permits for what a [`Replica`](crate::Replica) holds. Nothing else can open it.
+/// Issues Permits for what a [`Replica`](crate::Replica) holds. Only the replica can make it do so.
 #[derive(Debug)]
 pub struct Gate {
     origin: (Instant, Time),
     shared: Arc<Shared>,
-    doors: Mutex<BTreeMap<Destination, Door>>,
+    by_destination: Mutex<BTreeMap<Destination, Issued>>,
     planner: Mutex<Option<Permit>>,
 }
 
 #[derive(Debug, Default)]
-struct Door {
+struct Issued {
     holds: Vec<Hold>,
     tickets: Vec<(AppHash, Weak<Ticket>)>,
 }
@@ -37,7 +37,7 @@ impl Gate {
         Self {
             origin: (instant, time),
             shared: Arc::new(Shared::new(instant, work_ended)),
-            doors: Mutex::default(),
+            by_destination: Mutex::default(),
             planner: Mutex::default(),
         }
     }
@@ -51,16 +51,18 @@ impl Gate {
         self.origin.0 + Duration::from_millis(time - self.origin.1)
     }
 
-    /// Leave to start work on one Application.
+    /// Permission to start work on one Application.
     pub fn permit(
         &self,
         destination: &Destination,
         hash: AppHash,
         now: Instant,
     ) -> Result<Permit, NotOwner> {
-        let mut doors = self.doors.lock();
-        let door = doors.get_mut(destination).ok_or(NotOwner::Unassigned)?;
-        match phase_at(&door.holds, hash).ok_or(NotOwner::Unassigned)? {
+        let mut by_destination = self.by_destination.lock();
+        let issued = by_destination
+            .get_mut(destination)
+            .ok_or(NotOwner::Unassigned)?;
+        match phase_at(&issued.holds, hash).ok_or(NotOwner::Unassigned)? {
             Phase::Draining { .. } | Phase::Revoked { .. } => Err(NotOwner::HandingOff),
             Phase::Serving if now >= *self.shared.lease_expires.lock() => {
                 Err(NotOwner::LeaseExpired)
@@ -68,18 +70,20 @@ impl Gate {
             Phase::Serving => {
                 let permit = Permit::new(self.shared.clone());
                 // Sweeping only when the list would grow keeps this constant time on average.
-                if door.tickets.len() == door.tickets.capacity() {
-                    door.tickets.retain(|(_, ticket)| ticket.strong_count() > 0);
-                    door.tickets.reserve(door.tickets.len());
+                if issued.tickets.len() == issued.tickets.capacity() {
+                    issued
+                        .tickets
+                        .retain(|(_, ticket)| ticket.strong_count() > 0);
+                    issued.tickets.reserve(issued.tickets.len());
                 }
-                door.tickets.push((hash, Arc::downgrade(&permit.0)));
+                issued.tickets.push((hash, Arc::downgrade(&permit.0)));
                 Ok(permit)
             }
         }
     }
 
-    /// Leave to do what belongs to no Application. For a moment two replicas may both have it, so
-    /// that must be harmless to do twice.
+    /// Permission for the work that belongs to no Application. For a moment two replicas may both
+    /// have it, so that work must be harmless to do twice.
     pub fn planner_permit(&self, now: Instant) -> Result<Permit, NotOwner> {
         let permit = self.planner.lock().clone().ok_or(NotOwner::Unassigned)?;
         permit.check(now).map(|()| permit)
@@ -88,8 +92,8 @@ impl Gate {
     /// Revokes every Permit and issues no more, for when the protocol can no longer run.
     pub fn close(mut self: &Self) {
         self.set_planner(false);
-        for door in std::mem::take(&mut *self.doors.lock()).values() {
-            let tickets = door
+        for issued in std::mem::take(&mut *self.by_destination.lock()).values() {
+            let tickets = issued
                 .tickets
                 .iter()
                 .filter_map(|(_, ticket)| ticket.upgrade());
@@ -118,10 +122,10 @@ impl Issuer for &Gate {
     }
 
     fn set(&mut self, destination: &Destination, holds: &[Hold]) {
-        let mut doors = self.doors.lock();
-        let door = doors.entry(destination.clone()).or_default();
-        holds.clone_into(&mut door.holds);
-        door.tickets.retain(|(hash, ticket)| {
+        let mut by_destination = self.by_destination.lock();
+        let issued = by_destination.entry(destination.clone()).or_default();
+        holds.clone_into(&mut issued.holds);
+        issued.tickets.retain(|(hash, ticket)| {
             let Some(ticket) = ticket.upgrade() else {
                 return false;
             };
@@ -134,14 +138,17 @@ impl Issuer for &Gate {
             phase.is_some()
         });
         if holds.is_empty() {
-            doors.remove(destination);
+            by_destination.remove(destination);
         }
     }
 
     fn is_busy(&self, destination: &Destination, slice: Slice) -> bool {
-        self.doors.lock().get(destination).is_some_and(|door| {
-            let mut tickets = door.tickets.iter();
-            tickets.any(|(hash, ticket)| slice.contains(*hash) && ticket.strong_count() > 0)
-        })
+        self.by_destination
+            .lock()
+            .get(destination)
+            .is_some_and(|issued| {
+                let mut tickets = issued.tickets.iter();
+                tickets.any(|(hash, ticket)| slice.contains(*hash) && ticket.strong_count() > 0)
+            })
     }
 }

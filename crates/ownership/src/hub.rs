@@ -101,7 +101,7 @@ pub enum Change {
 
 /// How a [`Write`] ended. Each gets exactly one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
+pub enum WriteResult {
     Written(Stored),
     Deleted,
     /// The object was not as the write expected: changed, gone, or there already.

@@ -22,7 +22,7 @@ mod workload;
 
 pub use gate::Gate;
 pub use hub::{
-    Change, Content, Name, Outcome, Revision, Snapshot, Stored, Uid, Version, WatchEvent, Write,
+    Change, Content, Name, Revision, Snapshot, Stored, Uid, Version, WatchEvent, Write, WriteResult,
 };
 pub use member::{Incarnation, MAX_NOTES, Member, Note, State};
 pub use names::{AppHash, BadDestination, Destination, RecordKey, ReplicaId, Slice};

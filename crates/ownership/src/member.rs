@@ -67,13 +67,13 @@ impl State {
     }
 }
 
-/// "I may hold part of this record." It outlives the record, so that deleting a record does not
-/// free its slices.
+/// Says that a replica may hold part of a record. It is kept on the replica's Lease, so that
+/// deleting the record does not free the slices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Note {
     pub key: RecordKey,
     pub incarnation: Incarnation,
-    /// Its cache of the cluster is as warm as it will get.
+    /// Its list of the cluster has completed or failed, so a handoff to it can go ahead.
     pub ready: bool,
 }
 

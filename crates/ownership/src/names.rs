@@ -89,7 +89,7 @@ impl From<Destination> for String {
 pub struct AppHash(pub u32);
 
 impl AppHash {
-    /// Its holder also speaks for the cluster as a whole.
+    /// The owner of this hash also reports the cluster's info and metrics.
     pub const ZERO: Self = Self(0);
 
     /// The first four bytes of BLAKE2s-256 of `namespace/name`. Fixed for ever: replicas of two

@@ -26,7 +26,7 @@ pub enum NotOwner {
     StaleRead,
 }
 
-/// Leave to write for one Application.
+/// Permission to write for one Application.
 ///
 /// While any clone lives the work counts as under way and a handoff waits for it. So take one for
 /// each piece of work, never store it, and drop it soon after [`Self::is_draining`] turns true.
@@ -62,7 +62,7 @@ impl Permit {
         !matches!(*self.0.standing.lock(), Standing::Held)
     }
 
-    /// Leave to change the destination too. `read_sent_at` is when a consistent read (or a
+    /// Permission to change the destination too. `read_sent_at` is when a consistent read (or a
     /// successful write) of the Application was *sent* whose answer named this destination.
     pub fn for_cluster(&self, read_sent_at: Instant) -> ClusterPermit {
         ClusterPermit {
@@ -72,7 +72,7 @@ impl Permit {
     }
 }
 
-/// Leave to change a destination cluster for one Application.
+/// Permission to change a destination cluster for one Application.
 ///
 /// After an edit of the destination, two records each give a valid [`Permit`]. The old owner is
 /// stopped by the age of its last read, and the new one waits that out.

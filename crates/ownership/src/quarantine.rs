@@ -15,9 +15,9 @@ const BISECTION_STRIKES: u8 = 5;
 const FIRST_BACK_OFF: Millis = 2_000;
 const LONGEST_BACK_OFF: Millis = 300_000;
 /// A retry that lasts this long lifts the quarantine.
-const PROBATION: Millis = 60_000;
+const RETRY_SUCCEEDS: Millis = 60_000;
 /// An owner that lasts this long clears the last strike.
-const MEMORY: Millis = 600_000;
+const STRIKE_EXPIRES: Millis = 600_000;
 
 impl Entry {
     pub fn is_quarantined(&self) -> bool {
@@ -31,7 +31,7 @@ impl Entry {
         let second_half =
             self.strikes >= BISECTION_STRIKES && key.0.rotate_right(self.strikes.into()) & 1 == 1;
         let turn = if second_half {
-            PROBATION + FIRST_BACK_OFF
+            RETRY_SUCCEEDS + FIRST_BACK_OFF
         } else {
             0
         };
@@ -39,10 +39,10 @@ impl Entry {
     }
 
     /// When the owner lowers the strikes, and to what.
-    pub(crate) fn pardon(&self, key: RecordKey) -> Option<(Time, u8)> {
+    pub(crate) fn lowered_strikes(&self, key: RecordKey) -> Option<(Time, u8)> {
         match self.retry_at(key) {
-            Some(retry) => Some((retry + PROBATION, 1)),
-            None => (self.strikes > 0).then_some((self.since + MEMORY, 0)),
+            Some(retry) => Some((retry + RETRY_SUCCEEDS, 1)),
+            None => (self.strikes > 0).then_some((self.since + STRIKE_EXPIRES, 0)),
         }
     }
 }
@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn back_off_doubles_up_to_five_minutes() {
-        for (strikes, key, retry, pardon) in [
+        for (strikes, key, retry, lowered_strikes) in [
             (0, 0, None, None),
             (1, 0, None, Some((600_000, 0))),
             (2, 0, Some(2_000), Some((62_000, 1))),
@@ -68,8 +68,8 @@ mod tests {
                 ..Entry::vacant(Slice::WHOLE, Time(0))
             };
             assert_eq!(entry.retry_at(RecordKey(key)), retry.map(Time), "{strikes}");
-            let expected = pardon.map(|(at, left)| (Time(at), left));
-            assert_eq!(entry.pardon(RecordKey(key)), expected, "{strikes}");
+            let expected = lowered_strikes.map(|(at, left)| (Time(at), left));
+            assert_eq!(entry.lowered_strikes(RecordKey(key)), expected, "{strikes}");
         }
     }
 }

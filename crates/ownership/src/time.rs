@@ -60,7 +60,7 @@ impl Timing {
 /// After a request that failed or was refused.
 pub(crate) const RETRY: Millis = 250;
 /// Between lists while a new record waits to be opened.
-pub(crate) const CENSUS: Millis = 500;
+pub(crate) const OPEN_CHECK: Millis = 500;
 /// How long the watch may go without echoing a renewal before it counts as stalled.
 pub(crate) const WATCH_SILENCE: Millis = 5_000;
 /// How long the planner has to fill a vacancy before one other replica does.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tiphys_ownership::{
-    Change, Content, Member, Name, Outcome, Revision, Snapshot, Stored, Uid, Version, WatchEvent,
-    Write,
+    Change, Content, Member, Name, Revision, Snapshot, Stored, Uid, Version, WatchEvent, Write,
+    WriteResult,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,7 +31,7 @@ impl Hub {
         &mut self,
         Write { name, change }: Write,
         second: i64,
-    ) -> (Outcome, Option<WatchEvent>) {
+    ) -> (WriteResult, Option<WatchEvent>) {
         let revision = Revision(self.revision + 1);
         let stored = match (change, self.leases.get_mut(&name)) {
             (Change::Create(content), None) => {
@@ -51,7 +51,7 @@ impl Hub {
             (Change::Update(version, content), Some(stored)) if stored.version == version => {
                 if stored.content == content {
                     // The real server, too, keeps the version of an object rewritten unchanged.
-                    return (Outcome::Written(stored.clone()), None);
+                    return (WriteResult::Written(stored.clone()), None);
                 }
                 (stored.version.revision, stored.content) = (revision, content);
                 stored.clone()
@@ -66,13 +66,13 @@ impl Hub {
                 };
                 self.leases.remove(&name);
                 self.revision = revision.0;
-                return (Outcome::Deleted, Some(WatchEvent::Deleted(last)));
+                return (WriteResult::Deleted, Some(WatchEvent::Deleted(last)));
             }
-            _ => return (Outcome::Conflict, None),
+            _ => return (WriteResult::Conflict, None),
         };
         self.revision = revision.0;
         (
-            Outcome::Written(stored.clone()),
+            WriteResult::Written(stored.clone()),
             Some(WatchEvent::Changed(stored)),
         )
     }

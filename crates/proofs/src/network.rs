@@ -1,6 +1,6 @@
 //! Requests, replies and watch events on their way between the processes and the hub.
 
-use tiphys_ownership::{Name, Outcome, WatchEvent, Write};
+use tiphys_ownership::{Name, WatchEvent, Write, WriteResult};
 
 use crate::process::{Happening, Watch};
 use crate::world::{Event, World};
@@ -27,7 +27,7 @@ pub struct ReturnPath {
 impl Request {
     fn failure(&self) -> Happening {
         match *self {
-            Self::Write(ref write) => Happening::Reply(write.name, Outcome::Unknown),
+            Self::Write(ref write) => Happening::Reply(write.name, WriteResult::Unknown),
             Self::List => Happening::Listed(None),
             Self::Watch(number) => Happening::WatchBegan(number, None),
         }
@@ -86,9 +86,9 @@ impl World {
         }
     }
 
-    pub fn commit(&mut self, write: Write) -> Outcome {
+    pub fn commit(&mut self, write: Write) -> WriteResult {
         let is_record = matches!(write.name, Name::Record(_));
-        let (outcome, event) = self.hub.apply(write, (self.now / 1_000) as i64);
+        let (result, event) = self.hub.apply(write, (self.now / 1_000) as i64);
         if let Some(event) = event {
             self.trace(format_args!("hub: {event:x?}"));
             self.log.push(event);
@@ -97,7 +97,7 @@ impl World {
             }
             (0..self.hosts.len()).for_each(|host| self.schedule_delivery(host));
         }
-        outcome
+        result
     }
 
     pub fn schedule_delivery(&mut self, host: usize) {

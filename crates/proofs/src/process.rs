@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use tiphys_ownership::{
-    Gate, Holdings, Name, Outcome, Replica, ReplicaId, Settings, Snapshot, Time,
+    Gate, Holdings, Name, Replica, ReplicaId, Settings, Snapshot, Time, WriteResult,
 };
 
 use crate::Moment;
@@ -22,7 +22,7 @@ pub const MAX_DRIFT: u64 = 100;
 /// What happens inside a process.
 #[derive(Debug)]
 pub enum Happening {
-    Reply(Name, Outcome),
+    Reply(Name, WriteResult),
     Listed(Option<Snapshot>),
     /// The list with which the watch of this number begins, and where in the log it goes on.
     WatchBegan(u32, Option<(Snapshot, usize)>),

@@ -218,7 +218,7 @@ impl World {
     }
 
     /// Whether some timer of the protocol's will yet move a slice.
-    fn is_convalescing(&self) -> bool {
+    fn has_pending_timer(&self) -> bool {
         let records = self
             .hub
             .leases
@@ -235,7 +235,7 @@ impl World {
         self.work_until = began;
         while self.now < disturbed + QUIET {
             self.run_for(10_000)?;
-            disturbed = if self.is_convalescing() {
+            disturbed = if self.has_pending_timer() {
                 self.now
             } else {
                 disturbed.max(self.last_record_write)

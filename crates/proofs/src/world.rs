@@ -197,7 +197,7 @@ impl World {
         }
         match process.agenda.take_due(self.now) {
             None => {}
-            Some(Happening::Reply(name, outcome)) => replica.handle_outcome(time, name, outcome),
+            Some(Happening::Reply(name, result)) => replica.handle_write_result(time, name, result),
             Some(Happening::Listed(snapshot)) => replica.handle_list(time, snapshot),
             Some(Happening::WatchBegan(number, _)) if number != process.watch_number => {}
             Some(Happening::WatchBegan(_, None)) => {

@@ -271,13 +271,13 @@ impl<'a> Layout<'a> {
     }
 
     /// Gives every part a holder, heaviest first, and moves nothing that has one.
-    pub fn house_the_homeless(&mut self) {
-        let mut homeless: Vec<_> = (self.groups.iter().enumerate())
+    pub fn place_unowned(&mut self) {
+        let mut unowned: Vec<_> = (self.groups.iter().enumerate())
             .map(|(index, group)| (Reverse(group.weight_on(None)), index))
             .filter(|&(Reverse(weight), _)| weight > 0)
             .collect();
-        homeless.sort_unstable();
-        for (_, index) in homeless {
+        unowned.sort_unstable();
+        for (_, index) in unowned {
             let group = &self.groups[index];
             let with_the_rest = self
                 .least_loaded(group.holders())
@@ -297,11 +297,12 @@ impl<'a> Layout<'a> {
             if group.sole_holder().is_some() || !group.is_movable() {
                 continue;
             }
-            let is_crumb = |holder: &usize| group.holding(Some(*holder)) < Some(MIN_HOLDING / 2);
+            let holds_too_few =
+                |holder: &usize| group.holding(Some(*holder)) < Some(MIN_HOLDING / 2);
             let (leavers, target): (Vec<_>, _) = if group.is_large {
-                let keepers = group.holders().filter(|holder| !is_crumb(holder));
+                let keepers = group.holders().filter(|holder| !holds_too_few(holder));
                 (
-                    group.holders().filter(is_crumb).collect(),
+                    group.holders().filter(holds_too_few).collect(),
                     self.least_loaded(keepers),
                 )
             } else if steady || group.applications < MERGE_BELOW {

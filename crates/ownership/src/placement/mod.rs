@@ -2,7 +2,7 @@
 //!
 //! The planner calls [`Placer::plan`] whenever it likes and turns each [`Move`] into a handoff.
 //! A plan is only advice: a wrong, late or doubled one costs balance, never safety. What a
-//! [`Placer`] remembers between calls only makes it calmer, so a new planner starts with a new one.
+//! [`Placer`] remembers between calls only prevents moves, so a new planner starts with a new one.
 
 mod balance;
 mod board;
@@ -95,7 +95,7 @@ impl Placer {
             layout.find_large_clusters();
         }
 
-        layout.house_the_homeless();
+        layout.place_unowned();
         if layout.merge(now.saturating_sub(self.sharers_since) >= PATIENCE) {
             self.hurry();
         }

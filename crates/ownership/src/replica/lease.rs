@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::requests::{Outbox, Turn};
+use super::requests::{Outbox, WriteSlot};
 use crate::time::{Alarm, Millis, Timing};
 use crate::{
-    Change, Content, Member, Name, Note, Notice, Outcome, ReplicaId, State, Stored, Time, Uid,
+    Change, Content, Member, Name, Note, Notice, ReplicaId, State, Stored, Time, Uid, WriteResult,
 };
 
 /// A clock that runs only while this replica's renewals succeed. Others are judged by it, so that
@@ -56,7 +56,7 @@ pub(super) struct OwnLease {
     /// The first renewal to carry the notes that somebody is waiting for.
     pub urgent_beat: u64,
     sent_at: Time,
-    turn: Turn,
+    slot: WriteSlot,
 }
 
 impl OwnLease {
@@ -75,7 +75,7 @@ impl OwnLease {
             notes: Arc::default(),
             urgent_beat: 0,
             sent_at: Time(0),
-            turn: Turn::Free,
+            slot: WriteSlot::Free,
         }
     }
 
@@ -88,7 +88,7 @@ impl OwnLease {
     }
 
     pub fn is_in_flight(&self) -> bool {
-        self.turn.is_in_flight()
+        self.slot.is_in_flight()
     }
 
     /// An id is never used twice, not even for a second attempt to create its Lease: the first
@@ -98,7 +98,7 @@ impl OwnLease {
         self.membership = Membership::Joining;
     }
 
-    /// Whether a write is due. `differs` says that the hub's copy tells an outdated story.
+    /// Whether a write is due. `differs` says that the hub's copy is out of date.
     pub fn is_due(
         &self,
         own: Option<&Stored>,
@@ -107,8 +107,8 @@ impl OwnLease {
         alarm: &mut Alarm,
     ) -> bool {
         let is_urgent =
-            differs || self.urgent_beat > self.confirmed_beat || self.turn != Turn::Free;
-        self.turn.is_ready(own.map(|stored| stored.version), alarm)
+            differs || self.urgent_beat > self.confirmed_beat || self.slot != WriteSlot::Free;
+        self.slot.is_ready(own.map(|stored| stored.version), alarm)
             && (is_urgent || alarm.reached(self.sent_at + renew))
     }
 
@@ -127,19 +127,19 @@ impl OwnLease {
             Some(stored) => Change::Update(stored.version, content),
             None => Change::Create(content),
         };
-        self.turn.send(Name::Replica(self.id), change, outbox);
+        self.slot.send(Name::Replica(self.id), change, outbox);
     }
 
-    pub fn finish(&mut self, now: Time, outcome: &Outcome, timing: Timing, outbox: &mut Outbox) {
-        self.turn.finish(now, outcome);
-        match (self.membership, outcome) {
+    pub fn finish(&mut self, now: Time, result: &WriteResult, timing: Timing, outbox: &mut Outbox) {
+        self.slot.finish(now, result);
+        match (self.membership, result) {
             (Membership::Expelled | Membership::Left, _) => {}
-            (_, Outcome::Written(stored))
+            (_, WriteResult::Written(stored))
                 if stored.member().is_some_and(|it| it.state == State::Left) =>
             {
                 self.membership = Membership::Left;
             }
-            (membership, Outcome::Written(stored)) => {
+            (membership, WriteResult::Written(stored)) => {
                 if membership == Membership::Joining {
                     outbox.notice(Notice::Joined(self.id));
                 }

@@ -9,7 +9,7 @@ mod peers;
 mod planner;
 mod progress;
 mod requests;
-mod scene;
+mod situation;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -189,7 +189,7 @@ impl Replica {
     /// Begins to hand everything over.
     pub fn leave(&mut self, now: Time) {
         self.leaving_since.get_or_insert(now);
-        self.claims.values_mut().for_each(Claim::renounce);
+        self.claims.values_mut().for_each(Claim::cancel_grants);
         self.due = Due::ALL;
     }
 
@@ -217,15 +217,15 @@ impl Replica {
     /// The holdings, unless they cannot have changed since the last call.
     pub fn poll_holdings(&mut self, now: Time) -> Option<Holdings> {
         std::mem::take(&mut self.holdings_changed).then(|| {
-            let scene = self.scene(now);
+            let situation = self.situation(now);
             let destinations = self.claims.iter().filter_map(|(&key, claim)| {
-                let holding = claim.holding(key, &scene)?;
+                let holding = claim.holding(key, &situation)?;
                 Some((claim.destination.clone(), holding))
             });
             Holdings {
-                replica: scene.is_joined.then_some(scene.id),
-                lease_valid: scene.lease_valid,
-                is_planner: scene.lease_valid && scene.is_planner(),
+                replica: situation.is_joined.then_some(situation.id),
+                lease_valid: situation.lease_valid,
+                is_planner: situation.lease_valid && situation.is_planner(),
                 destinations: destinations.collect(),
             }
         })

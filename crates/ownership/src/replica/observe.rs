@@ -7,8 +7,8 @@ use super::lease::Membership;
 use super::peers::Roster;
 use super::{Due, Replica};
 use crate::{
-    Content, Holder, Incarnation, Name, Notice, Outcome, Revision, Snapshot, State, Stored, Time,
-    WatchEvent,
+    Content, Holder, Incarnation, Name, Notice, Revision, Snapshot, State, Stored, Time,
+    WatchEvent, WriteResult,
 };
 
 impl Replica {
@@ -53,44 +53,44 @@ impl Replica {
     }
 
     /// How the [`Output::Write`](super::Output::Write) to `name` ended.
-    pub fn handle_outcome(&mut self, now: Time, name: Name, outcome: Outcome) {
+    pub fn handle_write_result(&mut self, now: Time, name: Name, result: WriteResult) {
         let base = match name {
-            Name::Replica(id) if id == self.lease.id => return self.handle_renewal(now, outcome),
+            Name::Replica(id) if id == self.lease.id => return self.handle_renewal(now, result),
             Name::Replica(id) => {
                 self.due.peers = Due::NOW;
-                if let Outcome::Written(stored) = &outcome
+                if let WriteResult::Written(stored) = &result
                     && let Some(member) = stored.member().filter(|it| it.state == State::Evicted)
                 {
                     let host = member.host.clone();
                     self.outbox.notice(Notice::Evicted(Holder { id, host }));
                 }
                 self.peers
-                    .turn(id)
-                    .and_then(|turn| turn.finish(now, &outcome))
+                    .slot(id)
+                    .and_then(|slot| slot.finish(now, &result))
             }
             Name::Record(key) => {
                 self.due.everything_about_records();
                 let claim = self.claims.get_mut(&key);
-                claim.and_then(|claim| claim.finish(now, &outcome, &mut self.outbox))
+                claim.and_then(|claim| claim.finish(now, &result, &mut self.outbox))
             }
         };
-        match (outcome, base) {
-            (Outcome::Written(stored), _) => {
+        match (result, base) {
+            (WriteResult::Written(stored), _) => {
                 let revision = stored.version.revision;
                 self.insert(now, stored, revision);
             }
-            (Outcome::Deleted, Some(base)) => self.remove(now, name, base.revision),
+            (WriteResult::Deleted, Some(base)) => self.remove(now, name, base.revision),
             _ => {}
         }
     }
 
-    fn handle_renewal(&mut self, now: Time, outcome: Outcome) {
+    fn handle_renewal(&mut self, now: Time, result: WriteResult) {
         let was_awaited =
             !self.lease.is_valid(now) || self.lease.urgent_beat > self.lease.confirmed_beat;
         self.lease
-            .finish(now, &outcome, self.timing, &mut self.outbox);
+            .finish(now, &result, self.timing, &mut self.outbox);
         (self.due.lease, self.due.peers) = (Due::NOW, Due::NOW);
-        if let Outcome::Written(stored) = outcome {
+        if let WriteResult::Written(stored) = result {
             if was_awaited {
                 self.due.everything_about_records();
             }
@@ -127,12 +127,12 @@ impl Replica {
         if !self.has_listed {
             (self.has_listed, self.due.lease) = (true, Due::NOW);
         }
-        self.take_census(snapshot);
+        self.find_records_to_open(snapshot);
     }
 
     /// Finds the new records that are safe to open. Whoever holds part of a deleted record noted it
     /// before it was deleted, so any snapshot that has the new record has those notes too.
-    fn take_census(&mut self, snapshot: &Snapshot) {
+    fn find_records_to_open(&mut self, snapshot: &Snapshot) {
         let mut members = Vec::new();
         for stored in &snapshot.leases {
             match (stored.name, stored.member()) {

@@ -6,7 +6,7 @@ use super::holds::Issuer;
 use super::lease::Membership;
 use super::peers::Inspection;
 use super::planner::Planner;
-use super::scene::Scene;
+use super::situation::Situation;
 use super::{Output, Replica};
 use crate::placement::{Peer, ShardChoice};
 use crate::time::{
@@ -70,7 +70,7 @@ impl Replica {
             self.due.claims = self.review_claims(now, issuer);
         }
         if self.due.lease <= now {
-            self.due.lease = self.tend_lease(now);
+            self.due.lease = self.renew_lease(now);
         }
         if self.outbox.list_due() <= now {
             self.peers.list_sent();
@@ -78,8 +78,8 @@ impl Replica {
         }
     }
 
-    pub(super) fn scene(&self, now: Time) -> Scene<'_> {
-        Scene {
+    pub(super) fn situation(&self, now: Time) -> Situation<'_> {
+        Situation {
             now,
             id: self.lease.id,
             evicted_id: self.evicted_id,
@@ -122,7 +122,7 @@ impl Replica {
     pub(super) fn expel(&mut self) {
         if !self.has_left() {
             self.lease.membership = Membership::Expelled;
-            self.claims.values_mut().for_each(Claim::renounce);
+            self.claims.values_mut().for_each(Claim::cancel_grants);
             self.due = Due::ALL;
         }
     }
@@ -160,8 +160,8 @@ impl Replica {
     }
 
     fn plan(&mut self, now: Time) -> Time {
-        let scene = self.scene(now);
-        if !scene.is_planner() {
+        let situation = self.situation(now);
+        if !situation.is_planner() {
             self.planner = Planner::default();
             return Time::NEVER;
         }
@@ -170,7 +170,7 @@ impl Replica {
         let Some(workload) = self
             .workload
             .clone()
-            .filter(|_| scene.lease_valid && !is_busy)
+            .filter(|_| situation.lease_valid && !is_busy)
         else {
             return Time::NEVER;
         };
@@ -180,7 +180,7 @@ impl Replica {
         }
         let mut planner = std::mem::take(&mut self.planner);
         let (orders, warnings) = planner.plan(
-            &self.scene(now),
+            &self.situation(now),
             &workload,
             self.settings.method,
             self.shard_count(),
@@ -211,11 +211,11 @@ impl Replica {
             writing += usize::from(claim.is_writing());
             vacant += Millis::from(claim.vacant_since.is_some());
         }
-        let scene = Scene {
+        let situation = Situation {
             patience: VACANCY + vacant * VACANCY_PER_DESTINATION,
-            ..self.scene(now)
+            ..self.situation(now)
         };
-        issuer.set_planner(scene.is_joined && scene.is_planner());
+        issuer.set_planner(situation.is_joined && situation.is_planner());
         let mut effects = Effects {
             alarm: Alarm::new(now),
             outbox: &mut outbox,
@@ -227,23 +227,23 @@ impl Replica {
         let (mut notes_changed, mut is_urgent) = (false, false);
         claims.retain(|&key, claim| {
             let before = claim.note;
-            claim.review(key, &scene, &mut effects);
+            claim.review(key, &situation, &mut effects);
             if claim.note != before {
                 notes_changed = true;
                 // A note that goes, or stops being ready, can wait for the next renewal.
                 is_urgent |= claim
                     .note
-                    .is_some_and(|(note, beat)| note.ready || beat == scene.next_beat);
+                    .is_some_and(|(note, beat)| note.ready || beat == situation.next_beat);
             }
             claim.wanted
                 || claim.note.is_some()
                 || claim.is_writing()
-                || scene.view.record(key).is_some()
+                || situation.view.record(key).is_some()
         });
         let Effects {
             mut alarm, replan, ..
         } = effects;
-        if scene.lease_valid {
+        if situation.lease_valid {
             alarm.set(self.lease.expires);
         }
         if let Some(since) = self.leaving_since {
@@ -291,13 +291,13 @@ impl Replica {
 
     /// Whether it is leaving, and waits only for revoked Permits to run out. It may have to exit
     /// before they do, and then each further renewal would have put off its eviction.
-    fn is_fading(&self) -> bool {
+    fn awaits_revoked_permits(&self) -> bool {
         self.leaving_since.is_some()
             && !self.holds_nothing()
             && self.claims.values().all(|claim| claim.holds.are_revoked())
     }
 
-    fn tend_lease(&mut self, now: Time) -> Time {
+    fn renew_lease(&mut self, now: Time) -> Time {
         let mut alarm = Alarm::new(now);
         if let Some(since) = self.leaving_since {
             let has_no_lease = !self.lease.is_joined() && !self.lease.is_in_flight();
@@ -328,7 +328,7 @@ impl Replica {
         let differs = published.is_none_or(|it| {
             (it.state, it.shard, &it.standby) != (state, Some(shard), &self.standby)
         });
-        if self.is_fading() && !differs {
+        if self.awaits_revoked_permits() && !differs {
             return alarm.next;
         }
         if self
@@ -363,14 +363,14 @@ impl Replica {
     }
 
     /// The other replicas that are staying.
-    fn colleagues(&self) -> impl Iterator<Item = (ReplicaId, &Member)> {
+    fn staying_peers(&self) -> impl Iterator<Item = (ReplicaId, &Member)> {
         self.view.members().filter(|(id, member)| {
             *id != self.lease.id && member.state != State::Leaving && !member.state.is_final()
         })
     }
 
     fn shard_count(&self) -> u32 {
-        let alive = || self.colleagues().count() as u32 + 1;
+        let alive = || self.staying_peers().count() as u32 + 1;
         self.settings.shard_count.unwrap_or_else(alive)
     }
 
@@ -379,7 +379,7 @@ impl Replica {
             return shard;
         }
         let seniority = self.view.seniority(self.lease.id);
-        let peers = self.colleagues().filter_map(|(id, member)| {
+        let peers = self.staying_peers().filter_map(|(id, member)| {
             let is_older = self.view.seniority(id) < seniority;
             Some(Peer {
                 shard: member.shard?,

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::lease::Uptime;
-use super::requests::{Outbox, Turn};
+use super::requests::{Outbox, WriteSlot};
 use crate::member::Fitness;
 use crate::placement::Reason;
 use crate::time::{Alarm, LINGER, Millis};
 use crate::view::View;
 use crate::{Cause, Change, Content, Member, Name, ReplicaId, State};
 
-/// The roles in the fleet, worked out afresh when a Lease changes in more than its beat.
+/// The roles in the fleet, worked out afresh when a Lease changes by more than a renewal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Roster {
     /// Those who may be given slices, oldest first: the fittest there are.
@@ -50,7 +50,7 @@ enum Sighting {
 
 /// Every other replica that has a Lease, had one lately, or is named in a record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Peers(BTreeMap<ReplicaId, (Sighting, Turn)>);
+pub(super) struct Peers(BTreeMap<ReplicaId, (Sighting, WriteSlot)>);
 
 /// What one pass over the peers needs to know.
 pub(super) struct Inspection<'a> {
@@ -62,7 +62,7 @@ pub(super) struct Inspection<'a> {
 
 impl Peers {
     fn set(&mut self, id: ReplicaId, sighting: Sighting) {
-        self.0.entry(id).or_insert((sighting, Turn::Free)).0 = sighting;
+        self.0.entry(id).or_insert((sighting, WriteSlot::Free)).0 = sighting;
     }
 
     pub fn saw(&mut self, id: ReplicaId, uptime: Millis) {
@@ -109,7 +109,7 @@ impl Peers {
     }
 
     /// Why its slices are free to take, if they are. Once true, this stays true.
-    pub fn fate(&self, id: ReplicaId, view: &View) -> Option<Cause> {
+    pub fn end_of(&self, id: ReplicaId, view: &View) -> Option<Cause> {
         match view.member(id).map(|member| member.state) {
             Some(State::Evicted) => Some(Cause::Evicted),
             Some(State::Left) => Some(Cause::Planned(Reason::Leaving)),
@@ -118,8 +118,8 @@ impl Peers {
         }
     }
 
-    /// Evicts the silent and clears away the evicted. Returns whether a replica without a Lease
-    /// has newly come to count as evicted.
+    /// Evicts replicas that have stopped renewing, and deletes final Leases. Returns whether a
+    /// replica without a Lease has newly come to count as evicted.
     pub fn inspect(&mut self, by: &Inspection<'_>, alarm: &mut Alarm, outbox: &mut Outbox) -> bool {
         let Inspection {
             view,
@@ -128,7 +128,7 @@ impl Peers {
             is_planner,
         } = *by;
         let mut any_gone = false;
-        self.0.retain(|&id, (sighting, turn)| {
+        self.0.retain(|&id, (sighting, slot)| {
             let name = Name::Replica(id);
             match (*sighting, view.get(name)) {
                 (Sighting::Seen(since), Some(stored)) => {
@@ -141,7 +141,7 @@ impl Peers {
                         }
                         false => alarm.reached(uptime.when(since + evict_after)),
                     };
-                    if is_due && turn.is_ready(Some(stored.version), alarm) {
+                    if is_due && slot.is_ready(Some(stored.version), alarm) {
                         let change = match stored.member() {
                             Some(member) if !is_final => {
                                 Change::Update(stored.version, evicted(member))
@@ -149,7 +149,7 @@ impl Peers {
                             // Deleting is also the one way to evict that works in every format.
                             _ => Change::Delete(stored.version),
                         };
-                        turn.send(name, change, outbox);
+                        slot.send(name, change, outbox);
                     }
                 }
                 (Sighting::Seen(_) | Sighting::Missing { .. }, _) => {
@@ -161,15 +161,15 @@ impl Peers {
                         any_gone = true;
                     }
                 }
-                (Sighting::Gone, _) => return turn.is_in_flight() || view.names_as_owner(id),
+                (Sighting::Gone, _) => return slot.is_in_flight() || view.names_as_owner(id),
             }
             true
         });
         any_gone
     }
 
-    pub fn turn(&mut self, id: ReplicaId) -> Option<&mut Turn> {
-        self.0.get_mut(&id).map(|(_, turn)| turn)
+    pub fn slot(&mut self, id: ReplicaId) -> Option<&mut WriteSlot> {
+        self.0.get_mut(&id).map(|(_, slot)| slot)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::scene::Scene;
+use super::situation::Situation;
 use crate::member::Fitness;
 use crate::placement::{self, Assignment, Availability, Input, Method, Placer, Reason, Warning};
 use crate::quarantine::ISOLATION_STRIKES;
@@ -32,45 +32,49 @@ impl Planner {
     /// Returns the orders, and the warnings to give now.
     pub fn plan(
         &mut self,
-        scene: &Scene<'_>,
+        situation: &Situation<'_>,
         workload: &Workload,
         method: Method,
         shard_count: u32,
     ) -> (Vec<Order>, Vec<Warning>) {
-        let ward = Ward::find(scene, workload);
-        let isolated = ward
+        let retrier = Retrier::find(situation, workload);
+        let isolated = retrier
             .as_ref()
-            .filter(|ward| ward.is_isolated)
-            .map(|ward| ward.replica);
+            .filter(|retrier| retrier.is_isolated)
+            .map(|retrier| retrier.replica);
         let entries = |destination: &Destination| {
             let record = workload
                 .keys
                 .get(destination)
-                .and_then(|&key| scene.view.record(key));
+                .and_then(|&key| situation.view.record(key));
             record.map_or(&[][..], |record| &record.slices)
         };
         let input = Input {
             method,
             shard_count,
-            replicas: &replicas(scene, isolated),
+            replicas: &replicas(situation, isolated),
             clusters: &workload.clusters,
-            loads: &loads(scene),
+            loads: &loads(situation),
         };
-        let plan = self
-            .placer
-            .plan(Duration::from_millis(scene.now.0), &input, |destination| {
+        let plan = self.placer.plan(
+            Duration::from_millis(situation.now.0),
+            &input,
+            |destination| {
                 entries(destination).iter().map(|entry| Assignment {
                     slice: entry.slice,
                     owner: entry.owner_id(),
-                    // Shown as on its way to the ward, placement counts it there and leaves it be.
-                    successor: match &ward {
-                        Some(ward) if scene.will_be_quarantined(entry) => Some(ward.replica),
+                    // With a successor, placement counts it on that replica and does not move it.
+                    successor: match &retrier {
+                        Some(retrier) if situation.will_be_quarantined(entry) => {
+                            Some(retrier.replica)
+                        }
                         _ => entry.successor_id(),
                     },
                 })
-            });
+            },
+        );
 
-        let mut orders = ward.map(|ward| ward.orders).unwrap_or_default();
+        let mut orders = retrier.map(|retrier| retrier.orders).unwrap_or_default();
         for step in plan.moves {
             let entry = entries(&step.destination)
                 .iter()
@@ -78,7 +82,7 @@ impl Planner {
             let Some(&key) = workload.keys.get(&step.destination) else {
                 continue;
             };
-            if entry.is_some_and(|entry| scene.will_be_quarantined(entry)) {
+            if entry.is_some_and(|entry| situation.will_be_quarantined(entry)) {
                 continue;
             }
             let cause = match step.reason {
@@ -93,7 +97,7 @@ impl Planner {
                 successor,
             });
         }
-        (orders, self.due_warnings(scene.now, plan.warnings))
+        (orders, self.due_warnings(situation.now, plan.warnings))
     }
 
     fn due_warnings(&mut self, now: Time, current: Vec<Warning>) -> Vec<Warning> {
@@ -111,19 +115,21 @@ impl Planner {
     }
 }
 
-fn replicas(scene: &Scene<'_>, isolated: Option<ReplicaId>) -> Vec<placement::Replica> {
-    let living = scene
+fn replicas(situation: &Situation<'_>, isolated: Option<ReplicaId>) -> Vec<placement::Replica> {
+    let living = situation
         .view
         .replicas()
-        .filter(|&(id, _)| scene.peers.fate(id, scene.view).is_none());
+        .filter(|&(id, _)| situation.peers.end_of(id, situation.view).is_none());
     // A replica whose Lease has gone still owns its slices for a while.
-    let ids = living.map(|(id, _)| id).chain(scene.peers.unaccounted());
+    let ids = living
+        .map(|(id, _)| id)
+        .chain(situation.peers.unaccounted());
     let mut replicas: Vec<_> = ids
         .map(|id| {
-            let member = scene.view.member(id);
+            let member = situation.view.member(id);
             let availability = match member.and_then(|member| member.fitness()) {
                 _ if isolated == Some(id) => Availability::Drained,
-                fitness if fitness.is_some() && fitness == scene.roster.fitness => {
+                fitness if fitness.is_some() && fitness == situation.roster.fitness => {
                     Availability::Available
                 }
                 Some(Fitness::Drained) => Availability::Drained,
@@ -136,39 +142,40 @@ fn replicas(scene: &Scene<'_>, isolated: Option<ReplicaId>) -> Vec<placement::Re
             }
         })
         .collect();
-    replicas.sort_by_key(|replica| scene.view.seniority(replica.id));
+    replicas.sort_by_key(|replica| situation.view.seniority(replica.id));
     replicas
 }
 
-fn loads(scene: &Scene<'_>) -> Vec<(Destination, placement::Load)> {
-    let reports = scene
+fn loads(situation: &Situation<'_>) -> Vec<(Destination, placement::Load)> {
+    let reports = situation
         .view
         .members()
         .flat_map(|(_, member)| member.loads.iter());
     reports
-        .filter_map(|&(key, load)| Some((scene.view.record(key)?.destination.clone(), load)))
+        .filter_map(|&(key, load)| Some((situation.view.record(key)?.destination.clone(), load)))
         .collect()
 }
 
 /// The one replica on which quarantined slices are retried.
-struct Ward {
+struct Retrier {
     replica: ReplicaId,
     /// Whether everything else is kept off it.
     is_isolated: bool,
     orders: Vec<Order>,
 }
 
-impl Ward {
-    /// The choice goes by host name, which a crashed pod keeps, so that the same pod takes every
-    /// blow. One that an exclusive pin reserves comes last.
-    fn find(scene: &Scene<'_>, workload: &Workload) -> Option<Self> {
-        let mut patients = (scene.view.records())
+impl Retrier {
+    /// The choice goes by host name, which a crashed pod keeps, so that each retry crashes the
+    /// same pod. One that an exclusive pin reserves comes last.
+    fn find(situation: &Situation<'_>, workload: &Workload) -> Option<Self> {
+        let mut quarantined = (situation.view.records())
             .flat_map(|(key, record)| record.slices.iter().map(move |entry| (key, record, entry)))
             .filter(|(_, record, entry)| {
-                scene.will_be_quarantined(entry) && workload.keys.contains_key(&record.destination)
+                situation.will_be_quarantined(entry)
+                    && workload.keys.contains_key(&record.destination)
             })
             .peekable();
-        patients.peek()?;
+        quarantined.peek()?;
         let registrations = workload
             .clusters
             .iter()
@@ -177,34 +184,34 @@ impl Ward {
             .filter(|it| it.exclusive)
             .filter_map(|it| it.pin)
             .collect();
-        let replica = *scene.roster.eligible.iter().max_by_key(|&&id| {
-            let member = scene.view.member(id)?;
+        let replica = *situation.roster.eligible.iter().max_by_key(|&&id| {
+            let member = situation.view.member(id)?;
             let is_reserved = member
                 .shard
                 .is_some_and(|shard| reserved.contains(&shard.into()));
             Some((!is_reserved, &member.host))
         })?;
-        let mut ward = Self {
+        let mut retrier = Self {
             replica,
             is_isolated: false,
             orders: Vec::new(),
         };
-        for (key, _, entry) in patients {
-            ward.is_isolated |= scene.roster.eligible.len() > 1
-                && scene.strikes_once_taken(entry) >= ISOLATION_STRIKES;
+        for (key, _, entry) in quarantined {
+            retrier.is_isolated |= situation.roster.eligible.len() > 1
+                && situation.strikes_once_taken(entry) >= ISOLATION_STRIKES;
             let wanted = Some(replica).filter(|&id| entry.owner_id() != Some(id));
             if entry.successor_id() != wanted {
                 let successor = wanted.map(|id| Successor {
                     id,
                     cause: Cause::Quarantined,
                 });
-                ward.orders.push(Order {
+                retrier.orders.push(Order {
                     key,
                     slice: entry.slice,
                     successor,
                 });
             }
         }
-        Some(ward)
+        Some(retrier)
     }
 }

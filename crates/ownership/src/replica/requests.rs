@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 
 use crate::time::{Alarm, Millis, RETRY};
 use crate::view::Known;
-use crate::{Change, Name, Notice, Outcome, Time, Version, Write};
+use crate::{Change, Name, Notice, Time, Version, Write, WriteResult};
 
 /// Between lists. A list is the costliest request a replica makes.
 const LIST_INTERVAL: Millis = 250;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Output {
-    /// Send this once, and pass the result to `handle_outcome`.
+    /// Send this once, and pass the result to `handle_write_result`.
     Write(Write),
     /// Read every Lease consistently, and pass the result to `handle_list`.
     List,
@@ -56,7 +56,7 @@ impl Outbox {
 
 /// Keeps the writes to one Lease apart: one at a time, and no hammering after a failure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) enum Turn {
+pub(super) enum WriteSlot {
     #[default]
     Free,
     InFlight {
@@ -71,7 +71,7 @@ pub(super) enum Turn {
     },
 }
 
-impl Turn {
+impl WriteSlot {
     pub fn is_in_flight(self) -> bool {
         matches!(self, Self::InFlight { .. })
     }
@@ -113,18 +113,18 @@ impl Turn {
     }
 
     /// Returns the version that the write was based on.
-    pub fn finish(&mut self, now: Time, outcome: &Outcome) -> Option<Version> {
+    pub fn finish(&mut self, now: Time, result: &WriteResult) -> Option<Version> {
         let Self::InFlight { base, failures } = *self else {
             return None;
         };
-        *self = match outcome {
-            Outcome::Written(_) | Outcome::Deleted => Self::Free,
-            Outcome::Conflict | Outcome::Unknown => Self::Failed {
+        *self = match result {
+            WriteResult::Written(_) | WriteResult::Deleted => Self::Free,
+            WriteResult::Conflict | WriteResult::Unknown => Self::Failed {
                 base,
                 // At most 1 s: after a hub outage everyone must renew before anyone is evicted.
                 failures: (failures + 1).min(2),
                 retry: now + (RETRY << failures),
-                conflict: matches!(outcome, Outcome::Conflict),
+                conflict: matches!(result, WriteResult::Conflict),
             },
         };
         base

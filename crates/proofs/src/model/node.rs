@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tiphys_ownership::placement::{Method, ShardChoice};
 use tiphys_ownership::testing::{self, Hold, Issuer, Phase};
 use tiphys_ownership::{
-    AppHash, Destination, Name, Outcome, Output, Replica, ReplicaId, Settings, Slice, Snapshot,
-    Time, Write,
+    AppHash, Destination, Name, Output, Replica, ReplicaId, Settings, Slice, Snapshot, Time, Write,
+    WriteResult,
 };
 
 /// Two Applications, which any split parts.
@@ -90,7 +90,7 @@ pub enum Message {
     Write(Write),
     List,
     /// The hub has answered, and the answer is on its way.
-    Outcome(Name, Outcome),
+    Answer(Name, WriteResult),
     Listed(Option<Snapshot>),
 }
 

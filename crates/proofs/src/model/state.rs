@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tiphys_ownership::{Change, Name, Outcome, State as Standing, Time, WatchEvent, Write};
+use tiphys_ownership::{Change, Name, State as Standing, Time, WatchEvent, Write, WriteResult};
 
 use super::node::{Frozen, Message, Node};
 use crate::Bug;
@@ -100,8 +100,8 @@ impl State {
                 self.change(index, |node| {
                     node.messages.remove(number);
                     match answer {
-                        Message::Outcome(name, outcome) => {
-                            node.replica.handle_outcome(now, name, outcome)
+                        Message::Answer(name, result) => {
+                            node.replica.handle_write_result(now, name, result)
                         }
                         Message::Listed(snapshot) => node.replica.handle_list(now, snapshot),
                         Message::Write(_) | Message::List => {
@@ -120,7 +120,7 @@ impl State {
             }),
             Action::StrayLands(number) => {
                 let write = self.strays.remove(number);
-                (self.commit(write, bug) != Outcome::Conflict).then_some(())?;
+                (self.commit(write, bug) != WriteResult::Conflict).then_some(())?;
             }
             Action::TimePasses => {
                 let (step, rest) = self.clock.split_first()?;
@@ -156,7 +156,7 @@ impl State {
                 self.change(index, |node| {
                     node.messages.remove(number);
                     node.replica
-                        .handle_outcome(now, write.name, Outcome::Unknown);
+                        .handle_write_result(now, write.name, WriteResult::Unknown);
                 });
                 self.strays.push(write);
             }
@@ -187,13 +187,13 @@ impl State {
 
     fn answer(&mut self, message: Message, bug: Option<Bug>) -> Message {
         match message {
-            Message::Write(write) => Message::Outcome(write.name, self.commit(write, bug)),
+            Message::Write(write) => Message::Answer(write.name, self.commit(write, bug)),
             Message::List => Message::Listed(Some(self.hub.snapshot())),
             answer => answer,
         }
     }
 
-    fn commit(&mut self, mut write: Write, bug: Option<Bug>) -> Outcome {
+    fn commit(&mut self, mut write: Write, bug: Option<Bug>) -> WriteResult {
         let hub = Arc::make_mut(&mut self.hub);
         if bug == Some(Bug::NoCompareAndSwap) {
             hub.make_unconditional(&mut write);
@@ -203,13 +203,13 @@ impl State {
         if let Change::Update(version, _) = write.change {
             hub.revision = version.revision.0;
         }
-        let (outcome, event) = hub.apply(write, 0);
+        let (result, event) = hub.apply(write, 0);
         hub.revision = era_end
             + if begins_era && event.is_some() {
                 ERA
             } else {
                 0
             };
-        outcome
+        result
     }
 }

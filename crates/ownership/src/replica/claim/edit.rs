@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Claim, Effects};
 use crate::placement::Reason;
 use crate::replica::Issuer;
-use crate::replica::scene::Scene;
-use crate::time::{Alarm, CENSUS, LINGER, SUCCESSOR};
+use crate::replica::situation::Situation;
+use crate::time::{Alarm, LINGER, OPEN_CHECK, SUCCESSOR};
 use crate::{
     Cause, Change, Content, Entry, Holder, Incarnation, Move, Notice, Record, RecordKey, Stored,
 };
@@ -20,8 +20,8 @@ enum Step {
     /// handoff that was called off. Any successful write proves that the slice is still its own.
     Resume,
     Release(Cause),
-    Pardon(u8),
-    Acquit,
+    LowerStrikes(u8),
+    WithdrawStrike,
     DropSuccessor,
 }
 
@@ -31,50 +31,62 @@ impl Claim {
         key: RecordKey,
         stored: Option<&Stored>,
         may_step_in: bool,
-        scene: &Scene<'_>,
+        situation: &Situation<'_>,
         fx: &mut Effects<'_, impl Issuer>,
     ) -> Option<Change> {
         let Some(stored) = stored else {
             let is_due = may_step_in || self.wanted && !self.orders.is_empty();
-            let record = is_due.then(|| Record::new(self.destination.clone(), scene.now))?;
+            let record = is_due.then(|| Record::new(self.destination.clone(), situation.now))?;
             return Some(Change::Create(self.with_orders(record)));
         };
         let (record, incarnation) = (stored.record()?, stored.version.uid.into());
-        if !self.wanted && scene.is_planner() && record.slices.iter().all(|it| scene.is_vacant(it))
+        if !self.wanted
+            && situation.is_planner()
+            && record.slices.iter().all(|it| situation.is_vacant(it))
         {
             let is_due = fx.alarm.reached(self.changed_at + LINGER);
             return is_due.then_some(Change::Delete(stored.version));
         }
 
-        let record = &*self.cut_along_holds(record, scene);
+        let record = &*self.cut_along_holds(record, situation);
         let mut next = None;
-        if !record.open && self.cleared == Some(incarnation) && (may_step_in || scene.is_planner())
+        if !record.open
+            && self.cleared == Some(incarnation)
+            && (may_step_in || situation.is_planner())
         {
             next = Some(Record {
                 open: true,
                 ..record.clone()
             });
         } else if !record.open
-            && (may_step_in || scene.is_planner())
-            && fx.alarm.reached(self.census_at)
+            && (may_step_in || situation.is_planner())
+            && fx.alarm.reached(self.open_check_at)
         {
             fx.outbox.list_wanted = true;
-            self.census_at = scene.now + CENSUS;
-            fx.alarm.set(self.census_at);
+            self.open_check_at = situation.now + OPEN_CHECK;
+            fx.alarm.set(self.open_check_at);
         }
         let is_open = record.open || next.is_some();
         for (index, entry) in record.slices.iter().enumerate() {
-            let step = self.step(key, incarnation, entry, may_step_in, scene, &mut fx.alarm);
+            let step = self.step(
+                key,
+                incarnation,
+                entry,
+                may_step_in,
+                situation,
+                &mut fx.alarm,
+            );
             if let Some(step) = step.filter(|_| is_open) {
                 self.apply(
                     step,
                     next.get_or_insert_with(|| record.clone()),
                     index,
-                    scene,
+                    situation,
                 );
             }
         }
-        // Orders were worked out from the record as it stands, so they cannot ride on an edit.
+        // Orders were worked out from the record as it stands, so they are never written together
+        // with another change.
         let content = match next {
             Some(next) => finished(next),
             None if self.orders.is_empty() => return None,
@@ -85,10 +97,14 @@ impl Claim {
 
     /// A change of plan can merge a part whose work has ended with one that is still busy. Apart,
     /// the first is released or resumed without waiting for the second.
-    fn cut_along_holds<'a>(&self, record: &'a Record, scene: &Scene<'_>) -> Cow<'a, Record> {
+    fn cut_along_holds<'a>(
+        &self,
+        record: &'a Record,
+        situation: &Situation<'_>,
+    ) -> Cow<'a, Record> {
         let mut cut = Cow::Borrowed(record);
         let own = record.slices.iter();
-        for entry in own.filter(|entry| entry.owner_id() == Some(scene.id)) {
+        for entry in own.filter(|entry| entry.owner_id() == Some(situation.id)) {
             let holds = self.holds.within(entry.slice);
             for hold in holds.filter(|hold| hold.slice != entry.slice) {
                 cut.to_mut().cut_around(hold.slice);
@@ -111,18 +127,24 @@ impl Claim {
         record: Incarnation,
         entry: &Entry,
         may_step_in: bool,
-        scene: &Scene<'_>,
+        situation: &Situation<'_>,
         alarm: &mut Alarm,
     ) -> Option<Step> {
-        let is_noted = (self.note)
-            .is_some_and(|(note, beat)| note.incarnation == record && beat <= scene.confirmed_beat);
+        let is_noted = (self.note).is_some_and(|(note, beat)| {
+            note.incarnation == record && beat <= situation.confirmed_beat
+        });
         let is_clear = !self.holds.is_winding_down(entry.slice);
-        if entry.owner_id() == Some(scene.id) {
+        if entry.owner_id() == Some(situation.id) {
             let is_held = self.holds.within(entry.slice).next().is_some();
-            let leaving = scene.leaving_since.map(|_| Cause::Planned(Reason::Leaving));
-            if let Some(cause) = self.cause_to_release(key, record, entry, scene).or(leaving) {
-                // With no heir, one self-eviction does for all the records.
-                let is_worthwhile = scene.has_heirs() || leaving.is_none();
+            let leaving = situation
+                .leaving_since
+                .map(|_| Cause::Planned(Reason::Leaving));
+            if let Some(cause) = self
+                .cause_to_release(key, record, entry, situation)
+                .or(leaving)
+            {
+                // With nobody to hand over to, marking its Lease `left` frees all records at once.
+                let is_worthwhile = situation.has_other_eligible() || leaving.is_none();
                 return (!is_held && is_worthwhile).then_some(Step::Release(cause));
             }
             if !self.holds.serves_all_of(entry.slice) {
@@ -132,30 +154,33 @@ impl Claim {
                 // The holdings change then.
                 alarm.reached(retry);
             }
-            if let Some((_, strikes)) = entry.pardon(key).filter(|(at, _)| alarm.reached(*at)) {
-                return Some(Step::Pardon(strikes));
+            if let Some((_, strikes)) = entry
+                .lowered_strikes(key)
+                .filter(|(at, _)| alarm.reached(*at))
+            {
+                return Some(Step::LowerStrikes(strikes));
             }
-        } else if self.is_incoming(entry, may_step_in, scene) && scene.is_vacant(entry) {
+        } else if self.is_incoming(entry, may_step_in, situation) && situation.is_vacant(entry) {
             return (is_noted && is_clear).then_some(Step::Take);
         }
-        if scene.is_wrongly_blamed(entry) {
-            return Some(Step::Acquit);
+        if situation.has_strike_for_own_eviction(entry) {
+            return Some(Step::WithdrawStrike);
         }
         let successor = entry
             .successor_id()
-            .filter(|_| scene.is_planner() && self.orders.is_empty())?;
-        let is_dead = scene
+            .filter(|_| situation.is_planner() && self.orders.is_empty())?;
+        let is_dead = situation
             .view
             .member(successor)
             .is_none_or(|it| it.state.is_final());
         (is_dead || alarm.reached(self.changed_at + SUCCESSOR)).then_some(Step::DropSuccessor)
     }
 
-    fn apply(&mut self, step: Step, record: &mut Record, index: usize, scene: &Scene<'_>) {
+    fn apply(&mut self, step: Step, record: &mut Record, index: usize, situation: &Situation<'_>) {
         let entry = &mut record.slices[index];
         match step {
             Step::Take => {
-                let moved = take(entry, scene);
+                let moved = take(entry, situation);
                 self.attempt.grants.push(entry.slice);
                 self.attempt.notices.push(Notice::Took {
                     destination: self.destination.clone(),
@@ -167,13 +192,13 @@ impl Claim {
             Step::Resume => self.attempt.grants.push(entry.slice),
             Step::Release(cause) => {
                 entry.previous = entry.owner.take();
-                (entry.since, entry.cause) = (scene.now, cause);
+                (entry.since, entry.cause) = (situation.now, cause);
                 entry.strikes = entry
                     .strikes
                     .saturating_add((cause == Cause::Stalled).into());
             }
-            Step::Pardon(strikes) => entry.strikes = strikes,
-            Step::Acquit => {
+            Step::LowerStrikes(strikes) => entry.strikes = strikes,
+            Step::WithdrawStrike => {
                 (entry.cause, entry.strikes) = (Cause::CutOff, entry.strikes.saturating_sub(1))
             }
             Step::DropSuccessor => entry.successor = None,
@@ -187,25 +212,28 @@ fn finished(mut record: Record) -> Content {
 }
 
 /// Writes this replica into a vacant entry.
-fn take(entry: &mut Entry, scene: &Scene<'_>) -> Move {
-    let (fate, strikes) = (scene.fate_of_owner(entry), scene.strikes_once_taken(entry));
+fn take(entry: &mut Entry, situation: &Situation<'_>) -> Move {
+    let (ended, strikes) = (
+        situation.end_of_owner(entry),
+        situation.strikes_once_taken(entry),
+    );
     let released = entry.previous.as_ref().map(|_| entry.cause);
-    let planned = entry.successor.take().filter(|it| it.id == scene.id);
-    let cause = match (fate, released, planned) {
-        (Some(fate), ..) => fate,
+    let planned = entry.successor.take().filter(|it| it.id == situation.id);
+    let cause = match (ended, released, planned) {
+        (Some(ended), ..) => ended,
         (None, Some(Cause::Stalled), _) => Cause::Stalled,
         (None, Some(cause), Some(_)) if cause != Cause::Unwanted => cause,
         (None, _, Some(successor)) => successor.cause,
         (None, _, None) => Cause::Unplanned,
     };
     let me = Holder {
-        id: scene.id,
-        host: scene.host.into(),
+        id: situation.id,
+        host: situation.host.into(),
     };
     entry.previous = entry.owner.replace(me.clone()).or(entry.previous.take());
-    (entry.since, entry.cause, entry.strikes) = (scene.now, cause, strikes);
+    (entry.since, entry.cause, entry.strikes) = (situation.now, cause, strikes);
     Move {
-        at: scene.now,
+        at: situation.now,
         slice: entry.slice,
         from: entry.previous.clone(),
         to: me,

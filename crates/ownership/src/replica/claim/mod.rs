@@ -1,4 +1,4 @@
-//! One replica's dealings with one destination: noting it, taking slices, and letting them go.
+//! What one replica does about one destination: noting it, taking slices, and letting them go.
 //!
 //! Safety rests on two rules here. Permits begin only when a write of this replica's own succeeds,
 //! sent while its Lease noted the record. And they have ended before a release is sent.
@@ -6,12 +6,12 @@
 mod edit;
 
 use super::holds::{Holds, Issuer, Phase};
-use super::requests::{Outbox, Turn};
-use super::scene::Scene;
+use super::requests::{Outbox, WriteSlot};
+use super::situation::Situation;
 use crate::time::{Alarm, VACANCY_STAGGER};
 use crate::{
-    Cause, Destination, Entry, HeldSlice, Holding, Incarnation, Name, Note, Notice, Outcome,
-    Quarantine, Record, RecordKey, Slice, Stored, Successor, Time, Version,
+    Cause, Destination, Entry, HeldSlice, Holding, Incarnation, Name, Note, Notice, Quarantine,
+    Record, RecordKey, Slice, Stored, Successor, Time, Version, WriteResult,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,8 +31,8 @@ pub(super) struct Claim {
     pub changed_at: Time,
     pub vacant_since: Option<Time>,
     /// When to ask again whether the record can be opened.
-    census_at: Time,
-    turn: Turn,
+    open_check_at: Time,
+    slot: WriteSlot,
     attempt: Attempt,
 }
 
@@ -69,14 +69,14 @@ impl Claim {
             orders: Vec::new(),
             changed_at: now,
             vacant_since: None,
-            census_at: Time(0),
-            turn: Turn::Free,
+            open_check_at: Time(0),
+            slot: WriteSlot::Free,
             attempt: Attempt::default(),
         }
     }
 
     pub fn is_writing(&self) -> bool {
-        self.turn.is_in_flight()
+        self.slot.is_in_flight()
     }
 
     pub fn has_orders(&self) -> bool {
@@ -84,41 +84,51 @@ impl Claim {
     }
 
     /// Makes sure that the write in flight gives no Permit.
-    pub fn renounce(&mut self) {
+    pub fn cancel_grants(&mut self) {
         self.attempt.grants.clear();
     }
 
     /// Returns the version that the write was based on.
-    pub fn finish(&mut self, now: Time, outcome: &Outcome, outbox: &mut Outbox) -> Option<Version> {
+    pub fn finish(
+        &mut self,
+        now: Time,
+        result: &WriteResult,
+        outbox: &mut Outbox,
+    ) -> Option<Version> {
         let attempt = std::mem::take(&mut self.attempt);
-        if let Outcome::Written(_) = outcome {
+        if let WriteResult::Written(_) = result {
             // The next review tells the issuer, after it has seen whether they are still wanted.
             self.attempt.grants = attempt.grants;
             attempt.notices.into_iter().for_each(|it| outbox.notice(it));
         }
-        self.turn.finish(now, outcome)
+        self.slot.finish(now, result)
     }
 
-    pub fn review(&mut self, key: RecordKey, scene: &Scene<'_>, fx: &mut Effects<'_, impl Issuer>) {
-        let stored = scene.view.get(Name::Record(key));
+    pub fn review(
+        &mut self,
+        key: RecordKey,
+        situation: &Situation<'_>,
+        fx: &mut Effects<'_, impl Issuer>,
+    ) {
+        let stored = situation.view.get(Name::Record(key));
         let record = stored.and_then(|it| Some((it.version.uid.into(), it.record()?)));
-        self.update_holds(key, record, scene, fx);
-        let may_step_in = self.watch_vacancy(key, stored, scene, &mut fx.alarm);
+        self.update_holds(key, record, situation, fx);
+        let may_step_in = self.watch_vacancy(key, stored, situation, &mut fx.alarm);
         if self.note.is_some() {
-            self.update_note(key, record, may_step_in, scene);
+            self.update_note(key, record, may_step_in, situation);
         } else if fx.note_budget > 0 {
-            self.update_note(key, record, may_step_in, scene);
+            self.update_note(key, record, may_step_in, situation);
             fx.note_budget -= usize::from(self.note.is_some());
         }
 
         let version = stored.map(|stored| stored.version);
-        if scene.lease_valid && self.turn.is_ready(version, &mut fx.alarm) {
+        if situation.lease_valid && self.slot.is_ready(version, &mut fx.alarm) {
             if fx.write_budget == 0 {
                 return;
             }
-            if let Some(change) = self.next_change(key, stored, may_step_in, scene, fx) {
+            if let Some(change) = self.next_change(key, stored, may_step_in, situation, fx) {
                 fx.write_budget -= 1;
-                self.turn.send(Name::Record(key), change, fx.outbox);
+                self.slot.send(Name::Record(key), change, fx.outbox);
             }
         }
         fx.replan |= !self.orders.is_empty();
@@ -130,10 +140,10 @@ impl Claim {
         key: RecordKey,
         record: Incarnation,
         entry: &Entry,
-        scene: &Scene<'_>,
+        situation: &Situation<'_>,
     ) -> Option<Cause> {
         match self.wanted {
-            true => scene.cause_to_release(key, record, entry),
+            true => situation.cause_to_release(key, record, entry),
             false => Some(Cause::Unwanted),
         }
     }
@@ -143,7 +153,7 @@ impl Claim {
         &mut self,
         key: RecordKey,
         record: Option<(Incarnation, &Record)>,
-        scene: &Scene<'_>,
+        situation: &Situation<'_>,
         fx: &mut Effects<'_, impl Issuer>,
     ) {
         let mut changed = false;
@@ -154,27 +164,29 @@ impl Claim {
         if self.holds.is_empty() {
             return;
         }
-        let draining = Phase::Draining { since: scene.now };
+        let draining = Phase::Draining {
+            since: situation.now,
+        };
         let revoked = Phase::Revoked {
-            until: scene.writes_end,
+            until: situation.writes_end,
         };
         let noted = self.note.map(|(note, _)| note.incarnation);
         match record.filter(|(incarnation, _)| noted == Some(*incarnation)) {
-            _ if !scene.is_joined => changed |= self.holds.advance(Slice::WHOLE, revoked),
+            _ if !situation.is_joined => changed |= self.holds.advance(Slice::WHOLE, revoked),
             None => changed |= self.holds.advance(Slice::WHOLE, draining),
             Some((incarnation, record)) => {
                 for entry in &record.slices {
                     let slice = entry.slice;
-                    if entry.owner_id() == Some(scene.id) {
+                    if entry.owner_id() == Some(situation.id) {
                         if self
-                            .cause_to_release(key, incarnation, entry, scene)
+                            .cause_to_release(key, incarnation, entry, situation)
                             .is_some()
                         {
                             changed |= self.holds.advance(slice, draining);
                         }
                     } else if self.holds.advance(slice, revoked) {
                         changed = true;
-                        if scene.lease_valid {
+                        if situation.lease_valid {
                             let destination = self.destination.clone();
                             fx.outbox.notice(Notice::Overruled { destination, slice });
                         }
@@ -186,13 +198,13 @@ impl Claim {
         if changed {
             fx.issuer.set(&self.destination, &self.holds.0);
         }
-        if self.end_holds(scene, fx) {
+        if self.end_holds(situation, fx) {
             fx.issuer.set(&self.destination, &self.holds.0);
         }
     }
 
     /// Drops the holds whose work has ended and revokes the overdue. Returns whether any changed.
-    fn end_holds(&mut self, scene: &Scene<'_>, fx: &mut Effects<'_, impl Issuer>) -> bool {
+    fn end_holds(&mut self, situation: &Situation<'_>, fx: &mut Effects<'_, impl Issuer>) -> bool {
         let mut changed = false;
         self.holds.0.retain_mut(|hold| {
             let ends = match hold.phase {
@@ -200,12 +212,12 @@ impl Claim {
                 _ if !fx.issuer.is_busy(&self.destination, hold.slice) => true,
                 Phase::Revoked { until } => fx.alarm.reached(until),
                 Phase::Draining { since } => {
-                    if fx.alarm.reached(scene.drain_deadline(since)) {
+                    if fx.alarm.reached(situation.drain_deadline(since)) {
                         changed = true;
                         hold.phase = Phase::Revoked {
-                            until: scene.writes_end,
+                            until: situation.writes_end,
                         };
-                        fx.alarm.set(scene.writes_end);
+                        fx.alarm.set(situation.writes_end);
                         let (destination, slice) = (self.destination.clone(), hold.slice);
                         fx.outbox.notice(Notice::Revoked { destination, slice });
                     }
@@ -224,40 +236,42 @@ impl Claim {
         &mut self,
         key: RecordKey,
         stored: Option<&Stored>,
-        scene: &Scene<'_>,
+        situation: &Situation<'_>,
         alarm: &mut Alarm,
     ) -> bool {
-        let has_vacancy = |record: &Record| record.slices.iter().any(|it| scene.is_vacant(it));
+        let has_vacancy = |record: &Record| record.slices.iter().any(|it| situation.is_vacant(it));
         let is_vacant = self.wanted
-            && scene.lease_valid
+            && situation.lease_valid
             && stored.is_none_or(|stored| stored.record().is_some_and(has_vacancy));
         if !is_vacant {
             self.vacant_since = None;
             return false;
         }
-        let since = *self.vacant_since.get_or_insert(scene.now);
-        let stagger = if scene.is_deputy(key) {
+        let since = *self.vacant_since.get_or_insert(situation.now);
+        let stagger = if situation.is_first_fallback(key) {
             0
         } else {
             VACANCY_STAGGER
         };
-        scene.is_eligible() && alarm.reached(since + scene.patience + stagger)
+        situation.is_eligible() && alarm.reached(since + situation.patience + stagger)
     }
 
     /// Whether this replica is to own `entry` next.
-    fn is_incoming(&self, entry: &Entry, may_step_in: bool, scene: &Scene<'_>) -> bool {
-        let is_named = entry.successor_id() == Some(scene.id) && entry.owner_id() != Some(scene.id);
-        self.wanted && (is_named && scene.is_eligible() || may_step_in && scene.is_vacant(entry))
+    fn is_incoming(&self, entry: &Entry, may_step_in: bool, situation: &Situation<'_>) -> bool {
+        let is_named =
+            entry.successor_id() == Some(situation.id) && entry.owner_id() != Some(situation.id);
+        self.wanted
+            && (is_named && situation.is_eligible() || may_step_in && situation.is_vacant(entry))
     }
 
     /// Whether the record names this replica, whose Permits are yet to begin. The watch may show its
     /// write before the reply does, and a warm cache must not be dropped in between.
-    fn is_arriving(&self, note: Note, entry: &Entry, scene: &Scene<'_>) -> bool {
-        entry.owner_id() == Some(scene.id)
-            && scene.leaving_since.is_none()
+    fn is_arriving(&self, note: Note, entry: &Entry, situation: &Situation<'_>) -> bool {
+        entry.owner_id() == Some(situation.id)
+            && situation.leaving_since.is_none()
             && self.holds.within(entry.slice).next().is_none()
             && self
-                .cause_to_release(note.key, note.incarnation, entry, scene)
+                .cause_to_release(note.key, note.incarnation, entry, situation)
                 .is_none()
     }
 
@@ -271,23 +285,24 @@ impl Claim {
         key: RecordKey,
         record: Option<(Incarnation, &Record)>,
         may_step_in: bool,
-        scene: &Scene<'_>,
+        situation: &Situation<'_>,
     ) {
         let entries = record.map_or(&[][..], |(_, record)| &record.slices);
         let (mut is_needed, mut is_warm) = (false, None);
         for entry in entries {
-            if self.is_incoming(entry, may_step_in, scene) {
-                let is_ready = self.is_warm_for(entry.slice) || scene.will_be_quarantined(entry);
+            if self.is_incoming(entry, may_step_in, situation) {
+                let is_ready =
+                    self.is_warm_for(entry.slice) || situation.will_be_quarantined(entry);
                 is_warm = Some(is_warm.unwrap_or(true) && is_ready);
                 is_needed = true;
             }
-            is_needed |= self.wanted && entry.owner_id() == Some(scene.id);
+            is_needed |= self.wanted && entry.owner_id() == Some(situation.id);
         }
         if is_warm.is_none() {
             self.warm.clear();
         }
         let needed = record
-            .filter(|_| is_needed && scene.is_joined)
+            .filter(|_| is_needed && situation.is_joined)
             .map(|(it, _)| it);
         let is_bound = !self.holds.is_empty() || !self.attempt.grants.is_empty();
         if !is_bound && self.note.map(|(note, _)| note.incarnation) != needed {
@@ -298,7 +313,7 @@ impl Claim {
                         incarnation,
                         ready: false,
                     },
-                    scene.next_beat,
+                    situation.next_beat,
                 )
             });
         }
@@ -308,11 +323,11 @@ impl Claim {
     }
 
     /// `None` if this replica has no part in the destination.
-    pub fn holding(&self, key: RecordKey, scene: &Scene<'_>) -> Option<Holding> {
+    pub fn holding(&self, key: RecordKey, situation: &Situation<'_>) -> Option<Holding> {
         // Holding or expecting any of it takes a note.
         let (note, _) = self.note?;
-        let unrecorded = [Entry::vacant(Slice::WHOLE, scene.now)];
-        let entries = scene
+        let unrecorded = [Entry::vacant(Slice::WHOLE, situation.now)];
+        let entries = situation
             .view
             .record(key)
             .map_or(&unrecorded[..], |record| &record.slices);
@@ -321,7 +336,7 @@ impl Claim {
             ..Holding::default()
         };
         for entry in entries {
-            let retry_at = entry.retry_at(key).filter(|&retry| scene.now < retry);
+            let retry_at = entry.retry_at(key).filter(|&retry| situation.now < retry);
             holding
                 .slices
                 .extend(self.holds.within(entry.slice).map(|hold| HeldSlice {
@@ -333,12 +348,12 @@ impl Claim {
                         retry_at,
                     }),
                 }));
-            if scene.will_be_quarantined(entry) {
+            if situation.will_be_quarantined(entry) {
                 // Its cluster may be what kills replicas, so it is not warmed ahead of its retry.
-            } else if self.is_incoming(entry, false, scene) {
+            } else if self.is_incoming(entry, false, situation) {
                 holding.incoming.push(entry.slice);
                 holding.is_warm &= self.is_warm_for(entry.slice);
-            } else if self.is_arriving(note, entry, scene) {
+            } else if self.is_arriving(note, entry, situation) {
                 holding.incoming.push(entry.slice);
             }
         }

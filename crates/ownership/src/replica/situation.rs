@@ -1,4 +1,4 @@
-//! The rules on who gives up and who takes a slice, as questions to the state of the fleet.
+//! The rules on who gives up and who takes a slice, given the state of the fleet.
 
 use super::peers::{Peers, Roster};
 use crate::member::Fitness;
@@ -9,7 +9,7 @@ use crate::view::View;
 use crate::{Cause, Entry, Incarnation, RecordKey, ReplicaId, Time};
 
 /// Everything outside a destination that decides what this replica does about it.
-pub(super) struct Scene<'a> {
+pub(super) struct Situation<'a> {
     pub now: Time,
     pub id: ReplicaId,
     /// The id it had when it was last evicted.
@@ -30,7 +30,7 @@ pub(super) struct Scene<'a> {
     pub patience: Millis,
 }
 
-impl Scene<'_> {
+impl Situation<'_> {
     pub fn is_eligible(&self) -> bool {
         self.leaving_since.is_none() && self.roster.eligible.contains(&self.id)
     }
@@ -39,27 +39,27 @@ impl Scene<'_> {
         self.leaving_since.is_none() && self.roster.planner() == Some(self.id)
     }
 
-    pub fn has_heirs(&self) -> bool {
+    pub fn has_other_eligible(&self) -> bool {
         self.roster.eligible.iter().any(|&id| id != self.id)
     }
 
     /// Whether this replica is stalled while another is not.
     pub fn must_yield(&self) -> bool {
-        self.is_stalled && self.has_heirs() && self.roster.fitness < Some(Fitness::Stalled)
+        self.is_stalled && self.has_other_eligible() && self.roster.fitness < Some(Fitness::Stalled)
     }
 
     /// Why the owner's slices are free, if it has been evicted.
-    pub fn fate_of_owner(&self, entry: &Entry) -> Option<Cause> {
+    pub fn end_of_owner(&self, entry: &Entry) -> Option<Cause> {
         let other = entry.owner_id().filter(|&id| id != self.id)?;
-        self.peers.fate(other, self.view)
+        self.peers.end_of(other, self.view)
     }
 
     pub fn is_vacant(&self, entry: &Entry) -> bool {
-        entry.owner.is_none() || self.fate_of_owner(entry).is_some()
+        entry.owner.is_none() || self.end_of_owner(entry).is_some()
     }
 
     pub fn strikes_once_taken(&self, entry: &Entry) -> u8 {
-        let is_orphan = self.fate_of_owner(entry) == Some(Cause::Evicted);
+        let is_orphan = self.end_of_owner(entry) == Some(Cause::Evicted);
         entry.strikes.saturating_add(is_orphan.into())
     }
 
@@ -68,17 +68,17 @@ impl Scene<'_> {
     }
 
     /// Whether the slice got a strike for an eviction that this process has lived through.
-    pub fn is_wrongly_blamed(&self, entry: &Entry) -> bool {
+    pub fn has_strike_for_own_eviction(&self, entry: &Entry) -> bool {
         let previous = entry.previous.as_ref();
         entry.cause == Cause::Evicted && previous.is_some_and(|it| Some(it.id) == self.evicted_id)
     }
 
     /// Whether this replica is the one that steps in first when the planner does not. The choice
     /// is by hash, so that a planner's failure does not put everything on one replica.
-    pub fn is_deputy(&self, key: RecordKey) -> bool {
-        let deputies = self.roster.eligible.get(1..).unwrap_or_default();
-        let index = key.0.checked_rem(deputies.len() as u64);
-        index.is_none_or(|index| deputies[index as usize] == self.id)
+    pub fn is_first_fallback(&self, key: RecordKey) -> bool {
+        let fallbacks = self.roster.eligible.get(1..).unwrap_or_default();
+        let index = key.0.checked_rem(fallbacks.len() as u64);
+        index.is_none_or(|index| fallbacks[index as usize] == self.id)
     }
 
     /// Why this replica should give up a slice that it owns, if it should.
@@ -97,7 +97,8 @@ impl Scene<'_> {
                 && self.roster.eligible.contains(&successor.id)
                 && note.is_some_and(|note| note.ready && note.incarnation == record)
         });
-        let cannot_wait = |since: &Time| !self.has_heirs() || self.now >= *since + LEAVE_DRAIN;
+        let cannot_wait =
+            |since: &Time| !self.has_other_eligible() || self.now >= *since + LEAVE_DRAIN;
         let leaving = self.leaving_since.filter(cannot_wait);
         (ready.map(|successor| successor.cause))
             .or(leaving.map(|_| Cause::Planned(Reason::Leaving)))

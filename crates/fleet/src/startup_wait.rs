@@ -1,7 +1,7 @@
 //! The wait for the other replicas when a whole fleet starts at once.
 //!
 //! Without it the first to be ready would list every cluster, only to hand most of them on. A
-//! replica that waits is active and wants nothing, as one standing by is, so safety is not involved.
+//! replica that waits is active with an empty workload, so this has no bearing on safety.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ const FOR_NEXT: Duration = Duration::from_secs(3);
 /// Under the time after which the planner deletes a record that nobody wants.
 const FOR_ALL: Duration = Duration::from_secs(20);
 
-pub(crate) struct Muster {
+pub(crate) struct StartupWait {
     expected: usize,
     /// The most that were active at once, so that one which keeps crashing prolongs nothing.
     present: usize,
@@ -21,7 +21,7 @@ pub(crate) struct Muster {
     last_arrival: Instant,
 }
 
-impl Muster {
+impl StartupWait {
     /// `None` unless several replicas are configured. The longer this one took to read the hub, the
     /// further apart the others will be ready.
     pub fn new(configured: Option<u32>, reading_took: Duration, now: Instant) -> Option<Self> {
@@ -100,10 +100,11 @@ mod tests {
         others: &[Member],
     ) -> Option<u64> {
         let (start, active) = (Instant::now(), member(State::Active, false));
-        let mut muster = Muster::new(Some(configured), Duration::from_secs(seconds), start)?;
+        let mut startup_wait =
+            StartupWait::new(Some(configured), Duration::from_secs(seconds), start)?;
         (0..60).find(|&second| {
             let arrived = arrivals.iter().filter(|at| **at <= second).map(|_| &active);
-            muster.is_over(arrived.chain(others), start + Duration::from_secs(second))
+            startup_wait.is_over(arrived.chain(others), start + Duration::from_secs(second))
         })
     }
 
