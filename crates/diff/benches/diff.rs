@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Value, json};
 use tiphys_argocd::{IgnoreDifferences, Settings};
-use tiphys_diff::{Differ, FIELD_MANAGER, Mode, Outcome, Rules, UpdateFilter, apply};
+use tiphys_diff::{Differ, Diffing, FIELD_MANAGER, Mode, Rules, UpdateFilter, apply};
 use tiphys_object::Object;
 
 const JQ_TIMEOUT: Duration = Duration::from_secs(1);
@@ -89,7 +89,7 @@ fn deployment(image: &str) -> Value {
 /// The target as a server would hold it: with defaults, last-applied, `managedFields` and a status.
 fn live(differ: &Differ, target: &Value) -> Result<Value> {
     let created = apply::object_to_create(target.clone());
-    let Outcome::Done(diff) =
+    let Diffing::Done(diff) =
         differ.diff(Some(target.clone()), Some(created), Mode::Legacy, None)?
     else {
         anyhow::bail!("a legacy diff asked for a dry run");

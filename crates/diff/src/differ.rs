@@ -52,7 +52,7 @@ impl Mode {
     }
 }
 
-pub enum Outcome<'a> {
+pub enum Diffing<'a> {
     Done(Diff),
     /// The cluster has to be asked first.
     DryRun(DryRun<'a>),
@@ -107,14 +107,14 @@ impl Differ {
         live: Option<Value>,
         mode: Mode,
         schema: Option<&Schema>,
-    ) -> Result<Outcome<'_>, DiffError> {
+    ) -> Result<Diffing<'_>, DiffError> {
         match (target, live, mode) {
             (Some(mut target), Some(mut live), Mode::ServerSide { include_mutations }) => {
                 let of = type_of(&target, schema);
                 self.prepare(&mut target, &mut live, of);
                 let of = of.cloned().ok_or_else(|| DiffError::NoSchema(target.gvk()));
                 let filter_by = (!include_mutations).then_some(of).transpose()?;
-                Ok(Outcome::DryRun(DryRun {
+                Ok(Diffing::DryRun(DryRun {
                     differ: self,
                     target,
                     live,
@@ -123,7 +123,7 @@ impl Differ {
             }
             (target, live, _) => self
                 .diff_here(target, live, mode, schema)
-                .map(Outcome::Done),
+                .map(Diffing::Done),
         }
     }
 

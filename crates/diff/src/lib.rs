@@ -30,7 +30,7 @@ mod typed;
 mod updates;
 mod verdict;
 
-pub use differ::{Differ, DryRun, Masked, Mode, Outcome};
+pub use differ::{Differ, Diffing, DryRun, Masked, Mode};
 pub use ignore::BadExpression;
 pub use rules::Rules;
 pub use schema::{Schema, SchemaError};

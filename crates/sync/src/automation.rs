@@ -53,7 +53,7 @@ impl SelfHeal {
 
 /// What the decision needs beyond the Application.
 #[derive(Clone, Copy, Debug)]
-pub struct Circumstances<'a> {
+pub struct AutoSyncInput<'a> {
     pub now: Timestamp,
     /// Whether the project's sync windows allow an automated sync.
     pub window_is_open: bool,
@@ -79,10 +79,10 @@ pub enum AutoSync {
 /// Decides on an Application whose `status.sync` and `status.resources` are fresh, and leaves the
 /// outcome in it: the `SyncError` condition, or an operation together with its started state. The
 /// caller stores all that with the status, in one write conditional on `resourceVersion`.
-pub fn auto_sync(app: &mut Application, circumstances: Circumstances) -> AutoSync {
-    let now = circumstances.now;
-    let decision = decide(app, circumstances);
-    if !circumstances.window_is_open {
+pub fn auto_sync(app: &mut Application, input: AutoSyncInput) -> AutoSync {
+    let now = input.now;
+    let decision = decide(app, input);
+    if !input.window_is_open {
         return match decision {
             Decision::Start(_) | Decision::Wait(_) => AutoSync::Later(until_next_minute(now)),
             Decision::Nothing | Decision::Refuse(_) => AutoSync::Idle,
@@ -114,7 +114,7 @@ enum Decision {
     Start(Box<Operation>),
 }
 
-fn decide(app: &Application, circumstances: Circumstances) -> Decision {
+fn decide(app: &Application, input: AutoSyncInput) -> Decision {
     let Some(policy) = app.spec.automated() else {
         return Decision::Nothing;
     };
@@ -128,7 +128,7 @@ fn decide(app: &Application, circumstances: Circumstances) -> Decision {
     {
         return Decision::Nothing;
     }
-    if let Some(api) = circumstances.undiscovered_api.filter(|_| only_prunes) {
+    if let Some(api) = input.undiscovered_api.filter(|_| only_prunes) {
         return Decision::Refuse(format!(
             "Skipping sync attempt: {}",
             message::undiscovered(api)
@@ -137,10 +137,10 @@ fn decide(app: &Application, circumstances: Circumstances) -> Decision {
 
     let mut sync = full_sync(app, policy);
     let is_unfinished = |last: &OperationState| {
-        circumstances.undiscovered_api.is_none() && policy.prunes() && has_put_off_prunes(last)
+        input.undiscovered_api.is_none() && policy.prunes() && has_put_off_prunes(last)
     };
     let last = (app.status.operation_state.as_ref()).filter(|last| !is_unfinished(last));
-    if let Some(last) = last.filter(|last| aimed_at_the_same(app, last, circumstances)) {
+    if let Some(last) = last.filter(|last| aimed_at_the_same(app, last, input)) {
         if last.phase != OperationPhase::Succeeded {
             let revisions = attempted_revisions(app, last).join(" ");
             let message = &last.message;
@@ -154,9 +154,9 @@ fn decide(app: &Application, circumstances: Circumstances) -> Decision {
         let attempts =
             (last.operation.sync.as_ref()).map_or(0, |sync| sync.auto_heal_attempts_count);
         let finished = last.finished_at.unwrap_or(last.started_at);
-        let wait = circumstances.self_heal.wait_after(attempts);
+        let wait = input.self_heal.wait_after(attempts);
         // Another replica's clock may be ahead of ours, which must not lengthen the wait.
-        let left = until(finished, wait, circumstances.now).min(wait);
+        let left = until(finished, wait, input.now).min(wait);
         if !left.is_zero() {
             return Decision::Wait(left);
         }
@@ -222,7 +222,7 @@ fn full_sync(app: &Application, policy: &Automated) -> SyncOperation {
 
 /// Whether the last operation, of whatever kind, was for the sources and revisions just compared.
 /// One that ended before it had a result counts, so that it is not repeated for ever.
-fn aimed_at_the_same(app: &Application, last: &OperationState, at: Circumstances) -> bool {
+fn aimed_at_the_same(app: &Application, last: &OperationState, at: AutoSyncInput) -> bool {
     let Some(result) = &last.sync_result else {
         return last.phase.is_final();
     };

@@ -9,12 +9,12 @@ use tiphys_argocd::{
 };
 use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey, hide_secrets};
 
-use crate::request::{Seen, Sighting, Subject};
-use crate::{HOOK_STAMP, Propagation, Reply, Request, Served, Surroundings, Verb, message};
+use crate::request::{Confirmed, Seen, Subject};
+use crate::{Discovered, HOOK_STAMP, Propagation, Reply, Request, SyncEnv, Verb, message};
 
 /// What an Application's finalizers ask for next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum DeletionStage {
     /// Running the `PreDelete` or the `PostDelete` hooks.
     Hooks(HookType),
     Cascade(Propagation),
@@ -23,32 +23,38 @@ pub enum Stage {
 }
 
 /// In the order in which they are served.
-const FINALIZERS: [(&str, Stage); 7] = [
-    (finalizer::PRE_DELETE, Stage::Hooks(HookType::PreDelete)),
+const FINALIZERS: [(&str, DeletionStage); 7] = [
+    (
+        finalizer::PRE_DELETE,
+        DeletionStage::Hooks(HookType::PreDelete),
+    ),
     (
         finalizer::RESOURCES,
-        Stage::Cascade(Propagation::Foreground),
+        DeletionStage::Cascade(Propagation::Foreground),
     ),
     (
         finalizer::RESOURCES_FOREGROUND,
-        Stage::Cascade(Propagation::Foreground),
+        DeletionStage::Cascade(Propagation::Foreground),
     ),
     (
         finalizer::RESOURCES_BACKGROUND,
-        Stage::Cascade(Propagation::Background),
+        DeletionStage::Cascade(Propagation::Background),
     ),
-    (finalizer::POST_DELETE, Stage::Hooks(HookType::PostDelete)),
+    (
+        finalizer::POST_DELETE,
+        DeletionStage::Hooks(HookType::PostDelete),
+    ),
     (
         finalizer::PRE_DELETE_CLEANUP,
-        Stage::Cleanup(HookType::PreDelete),
+        DeletionStage::Cleanup(HookType::PreDelete),
     ),
     (
         finalizer::POST_DELETE_CLEANUP,
-        Stage::Cleanup(HookType::PostDelete),
+        DeletionStage::Cleanup(HookType::PostDelete),
     ),
 ];
 
-impl Stage {
+impl DeletionStage {
     /// `None` unless the Application is being deleted, has no operation, and is held by us.
     pub fn of(app: &Application) -> Option<Self> {
         if !app.metadata.is_deleting() || app.operation.is_some() {
@@ -72,7 +78,7 @@ pub fn without_deletion_finalizers(app: &Application) -> Application {
     without(app, |_| true)
 }
 
-fn without(app: &Application, is_over: impl Fn(Stage) -> bool) -> Application {
+fn without(app: &Application, is_over: impl Fn(DeletionStage) -> bool) -> Application {
     let mut app = app.clone();
     let is_over = |held: &str| (FINALIZERS.iter()).any(|(name, s)| *name == held && is_over(*s));
     app.metadata.finalizers.retain(|held| !is_over(held));
@@ -86,7 +92,7 @@ pub struct Inventory {
     pub live: Vec<Value>,
     /// The kinds of which the cache has no complete list. An empty kind stands for a whole group.
     pub unlisted: Vec<GroupKind>,
-    /// The rendered manifests. Only [`Stage::Hooks`] needs them.
+    /// The rendered manifests. Only [`DeletionStage::Hooks`] needs them.
     pub targets: Vec<Value>,
     /// Those of [`Self::last_synced`] that the cache leaves out on purpose: it does not watch
     /// them, or has inferred an owner.
@@ -94,7 +100,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// The kinds about which the deletion of `app` will ask its [`Surroundings`].
+    /// The kinds about which the deletion of `app` will ask its [`SyncEnv`].
     pub fn kinds(&self, app: &Application) -> HashSet<Gvk> {
         let synced = last_synced(app).map(|(gvk, _)| gvk);
         self.targets.iter().map(Value::gvk).chain(synced).collect()
@@ -113,17 +119,17 @@ pub enum DeletionAction {
     Send(Vec<Request>),
     /// Look again when something changes.
     Wait,
-    /// Store [`Stage::completed`].
+    /// Store [`DeletionStage::completed`].
     Complete,
     /// Report a `DeletionError`, and look again later.
     Fail(String),
 }
 
-/// One pass over one [`Stage`].
+/// One pass over one [`DeletionStage`].
 pub struct Deletion<'a> {
     app: &'a Application,
-    world: &'a Surroundings<'a>,
-    stage: Stage,
+    env: &'a SyncEnv<'a>,
+    stage: DeletionStage,
     items: Vec<Item>,
     unlisted: Vec<GroupKind>,
     refusal: Option<String>,
@@ -145,20 +151,20 @@ enum Origin {
 impl<'a> Deletion<'a> {
     pub fn new(
         app: &'a Application,
-        stage: Stage,
+        stage: DeletionStage,
         inventory: Inventory,
-        world: &'a Surroundings<'a>,
+        env: &'a SyncEnv<'a>,
     ) -> Self {
         let mut deletion = Self {
             app,
-            world,
+            env,
             stage,
             items: Vec::new(),
             unlisted: inventory.unlisted,
             refusal: None,
         };
         let mut keys = HashSet::new();
-        if let Stage::Hooks(kind) = stage {
+        if let DeletionStage::Hooks(kind) = stage {
             for hook in (inventory.targets.into_iter()).filter(|hook| hook.is_delete_hook(kind)) {
                 let hook = deletion.instantiate(hook, kind);
                 let key = hook.key();
@@ -174,7 +180,7 @@ impl<'a> Deletion<'a> {
                 deletion.add(live.gvk(), live.key(), Some(live), Origin::Cache);
             }
         }
-        if let Stage::Cascade(_) = stage {
+        if let DeletionStage::Cascade(_) = stage {
             for (gvk, key) in last_synced(app) {
                 if let Some(key) = deletion.address(&gvk, key)
                     && !inventory.spared.contains(&key)
@@ -203,9 +209,9 @@ impl<'a> Deletion<'a> {
         let failed = self
             .items
             .iter()
-            .find_map(|item| match item.subject.sighting() {
+            .find_map(|item| match item.subject.confirmed() {
                 // The status may name a kind or a namespace that is out of reach by now.
-                Sighting::Failed(error) if !matches!(item.origin, Origin::Status) => {
+                Confirmed::Failed(error) if !matches!(item.origin, Origin::Status) => {
                     Some((item, error))
                 }
                 _ => None,
@@ -218,9 +224,9 @@ impl<'a> Deletion<'a> {
             return self.fail(&hide_secrets(error.to_owned(), manifest));
         }
         match self.stage {
-            Stage::Hooks(kind) => self.run_hooks(kind),
-            Stage::Cascade(propagation) => self.cascade(propagation),
-            Stage::Cleanup(_) => self.clean_up(),
+            DeletionStage::Hooks(kind) => self.run_hooks(kind),
+            DeletionStage::Cascade(propagation) => self.cascade(propagation),
+            DeletionStage::Cleanup(_) => self.clean_up(),
         }
     }
 
@@ -238,20 +244,20 @@ impl<'a> Deletion<'a> {
         let releases = self.ask(|item| {
             let live = self.ours(item)?;
             let is_held = live.has_finalizer(finalizer::HOOK) && self.may_go(live);
-            (is_held && live.is_terminating()).then(|| with_sighting(item, Seen::release))?
+            (is_held && live.is_terminating()).then(|| once_read(item, Seen::release))?
         });
         if let Some(releases) = releases {
             return releases;
         }
         let objects = || self.items.iter().filter_map(|item| self.ours(item));
-        let doomed = || objects().filter(|live| self.may_go(live));
+        let deletable = || objects().filter(|live| self.may_go(live));
         let has_begun = self.items.iter().any(is_deleted);
         if objects().any(Value::is_terminating) && !has_begun
-            || doomed().any(|live| self.lacks_confirmation(live))
+            || deletable().any(|live| self.lacks_confirmation(live))
         {
             return DeletionAction::Wait;
         }
-        let Some(highest) = doomed().map(Value::wave).max() else {
+        let Some(highest) = deletable().map(Value::wave).max() else {
             if has_begun {
                 return DeletionAction::Wait;
             }
@@ -268,17 +274,16 @@ impl<'a> Deletion<'a> {
         (self.ask(|item| (is_due(item) && is_unread(item)).then_some(Verb::Read)))
             .or_else(|| {
                 self.ask(|item| {
-                    is_due(item)
-                        .then(|| with_sighting(item, |seen| Some(seen.delete(propagation))))?
+                    is_due(item).then(|| once_read(item, |seen| Some(seen.delete(propagation))))?
                 })
             })
             .unwrap_or(DeletionAction::Wait)
     }
 
     fn run_hooks(&self, kind: HookType) -> DeletionAction {
-        let starts = self.ask(|item| match (item.subject.sighting(), &item.origin) {
-            (Sighting::None, _) => Some(Verb::Read),
-            (Sighting::Absent, Origin::Manifest(hook)) => Some(Verb::Create(hook.clone())),
+        let starts = self.ask(|item| match (item.subject.confirmed(), &item.origin) {
+            (Confirmed::Unread, _) => Some(Verb::Read),
+            (Confirmed::Absent, Origin::Manifest(hook)) => Some(Verb::Create(hook.clone())),
             _ => None,
         });
         if let Some(starts) = starts {
@@ -291,7 +296,7 @@ impl<'a> Deletion<'a> {
         // A failed hook is deleted, so that the next pass runs it again, perhaps mended.
         let is_degraded = |item: &Item| self.health_of(item) == Ok(Some(HealthStatus::Degraded));
         let discard = |seen: Seen| Some(seen.delete(Propagation::Background));
-        if let Some(deletes) = self.ask(|i| is_degraded(i).then(|| with_sighting(i, discard))?) {
+        if let Some(deletes) = self.ask(|i| is_degraded(i).then(|| once_read(i, discard))?) {
             return deletes;
         }
         let failed = self.items.iter().filter(|item| is_deleted(item));
@@ -323,7 +328,7 @@ impl<'a> Deletion<'a> {
         let discard = |seen: Seen| Some(seen.delete(Propagation::Background));
         let deletes = self.ask(|item| {
             self.ours(item).filter(|hook| is_due(hook))?;
-            with_sighting(item, discard)
+            once_read(item, discard)
         });
         let is_going =
             |item: &Item| is_deleted(item) || self.ours(item).is_some_and(Value::is_terminating);
@@ -340,8 +345,8 @@ impl<'a> Deletion<'a> {
             let key = |namespace| ObjectKey::new(&kind.group, &kind.kind, namespace, "");
             let namespace = &self.app.spec.destination.namespace;
             kind.kind.is_empty()
-                || self.world.permits(&key(namespace), true).is_ok()
-                || self.world.permits(&key(""), false).is_ok()
+                || self.env.permits(&key(namespace), true).is_ok()
+                || self.env.permits(&key(""), false).is_ok()
         };
         let unlisted = self.unlisted.iter().find(may_own);
         unlisted.map_or(DeletionAction::Complete, |kind| {
@@ -351,10 +356,10 @@ impl<'a> Deletion<'a> {
 
     /// A kind that is not served yet may turn out to have either scope.
     fn admit(&self, gvk: &Gvk, key: &ObjectKey) -> Result<(), String> {
-        self.world.permits(key, !key.namespace.is_empty())?;
-        match self.world.served(gvk) {
-            Served::Namespaced | Served::ClusterScoped => Ok(()),
-            _ => self.world.permits(key, false),
+        self.env.permits(key, !key.namespace.is_empty())?;
+        match self.env.served(gvk) {
+            Discovered::Namespaced | Discovered::ClusterScoped => Ok(()),
+            _ => self.env.permits(key, false),
         }
     }
 
@@ -372,7 +377,7 @@ impl<'a> Deletion<'a> {
 
     fn fail(&self, error: &str) -> DeletionAction {
         let error = match self.stage {
-            Stage::Hooks(HookType::PreDelete) => {
+            DeletionStage::Hooks(HookType::PreDelete) => {
                 format!("error executing pre-delete hooks: {error}")
             }
             _ => error.to_owned(),
@@ -390,16 +395,13 @@ impl<'a> Deletion<'a> {
         let is_the_application =
             live.is_kind("argoproj.io", "Application") && live.uid() == metadata.uid;
         let is_of_the_stage = match self.stage {
-            Stage::Hooks(kind) | Stage::Cleanup(kind) => live.is_delete_hook(kind),
-            Stage::Cascade(_) => true,
+            DeletionStage::Hooks(kind) | DeletionStage::Cleanup(kind) => live.is_delete_hook(kind),
+            DeletionStage::Cascade(_) => true,
         };
-        self.world.claim.holds(live)
+        self.env.tracker.holds(live)
             && is_of_the_stage
             && !is_the_application
-            && (self
-                .world
-                .permits(&live.key(), !live.namespace().is_empty()))
-            .is_ok()
+            && (self.env.permits(&live.key(), !live.namespace().is_empty())).is_ok()
     }
 
     fn option<'o>(&'o self, live: &'o Value, name: &str) -> Option<&'o str> {
@@ -429,7 +431,7 @@ impl<'a> Deletion<'a> {
 
     fn health_of(&self, item: &Item) -> Result<Option<HealthStatus>, String> {
         match self.ours(item) {
-            Some(hook) => Ok(self.world.health(hook)?.and_then(|health| health.status)),
+            Some(hook) => Ok(self.env.health(hook)?.and_then(|health| health.status)),
             None => Ok(None),
         }
     }
@@ -449,22 +451,24 @@ impl<'a> Deletion<'a> {
             hook.set_at(&["metadata", "name"], name.into());
         }
         let destination = &self.app.spec.destination.namespace;
-        if self.world.served(&hook.gvk()) == Served::ClusterScoped {
+        if self.env.served(&hook.gvk()) == Discovered::ClusterScoped {
             hook.remove_at(&["metadata", "namespace"]);
         } else if hook.namespace().is_empty() {
             hook.set_at(&["metadata", "namespace"], destination.as_str().into());
         }
-        let claim = self.world.claim;
-        claim.tracking.stamp(&mut hook, claim.instance, destination);
+        let tracker = self.env.tracker;
+        tracker
+            .tracking
+            .stamp(&mut hook, tracker.instance, destination);
         let stamp = format!("{}/{began}/0/{kind}", metadata.uid);
         hook.set_at(&["metadata", "annotations", HOOK_STAMP], stamp.into());
         hook
     }
 
     fn address(&self, gvk: &Gvk, mut key: ObjectKey) -> Option<ObjectKey> {
-        match self.world.served(gvk) {
-            Served::Namespaced => {}
-            Served::ClusterScoped => key.namespace.clear(),
+        match self.env.served(gvk) {
+            Discovered::Namespaced => {}
+            Discovered::ClusterScoped => key.namespace.clear(),
             _ => return None,
         }
         Some(key)
@@ -495,18 +499,18 @@ fn last_synced(app: &Application) -> impl Iterator<Item = (Gvk, ObjectKey)> {
 }
 
 fn is_unread(item: &Item) -> bool {
-    matches!(item.subject.sighting(), Sighting::None)
+    matches!(item.subject.confirmed(), Confirmed::Unread)
 }
 
 fn is_deleted(item: &Item) -> bool {
-    matches!(item.subject.sighting(), Sighting::Deleted)
+    matches!(item.subject.confirmed(), Confirmed::Deleted)
 }
 
 /// What `act` makes of the object, once it has been read.
-fn with_sighting<'i>(item: &'i Item, act: impl Fn(Seen<'i>) -> Option<Verb>) -> Option<Verb> {
-    match item.subject.sighting() {
-        Sighting::None => Some(Verb::Read),
-        Sighting::Present(seen) => act(seen),
-        Sighting::Absent | Sighting::Deleted | Sighting::Failed(_) => None,
+fn once_read<'i>(item: &'i Item, act: impl Fn(Seen<'i>) -> Option<Verb>) -> Option<Verb> {
+    match item.subject.confirmed() {
+        Confirmed::Unread => Some(Verb::Read),
+        Confirmed::Present(seen) => act(seen),
+        Confirmed::Absent | Confirmed::Deleted | Confirmed::Failed(_) => None,
     }
 }

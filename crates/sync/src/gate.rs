@@ -4,36 +4,36 @@ use jiff::Timestamp;
 use tiphys_argocd::{Application, ClusterSecret, Condition, Project, Trigger};
 
 use crate::run::until_next_minute;
-use crate::{Outcome, Pause, Run};
+use crate::{Pause, Run, StepResult};
 
-/// Leave to take one step.
+/// An operation may take its next step.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Clearance {
+pub struct Permission {
     /// The user to impersonate.
     pub user: Option<String>,
 }
 
 /// The outcome of a step whose Application has no project, or a spec that its project refuses.
-pub fn refuse_invalid(conditions: &[Condition]) -> Outcome {
+pub fn refuse_invalid(conditions: &[Condition]) -> StepResult {
     let errors = conditions
         .iter()
         .map(|c| format!("{}: {}", c.kind, c.message));
-    Outcome::Error(errors.collect::<Vec<_>>().join(";"))
+    StepResult::Error(errors.collect::<Vec<_>>().join(";"))
 }
 
 /// Checks an operation against the project that has admitted its Application's spec.
-pub fn clear(
+pub fn check_operation(
     app: &Application,
     run: &Run,
     project: &Project,
     cluster: &ClusterSecret,
     impersonates: bool,
     now: Timestamp,
-) -> Result<Clearance, Outcome> {
+) -> Result<Permission, StepResult> {
     let operation = &run.state().operation;
     if operation.sync.is_none() {
         let message = "Invalid operation request: no operation specified";
-        return Err(Outcome::Error(message.into()));
+        return Err(StepResult::Error(message.into()));
     }
 
     let trigger = match operation.initiated_by.automated {
@@ -48,14 +48,14 @@ pub fn clear(
     };
     if let Some(message) = blocked {
         let pause = Pause::Watch(until_next_minute(now));
-        return Err(Outcome::Waiting { message, pause });
+        return Err(StepResult::Waiting { message, pause });
     }
 
     // An operation can name sources of its own, which validating the spec has not seen.
     let (sources, _) = run.sources();
     if let Some(source) = (sources.iter()).find(|source| !project.permits_source(&source.repo_url))
     {
-        return Err(Outcome::Error(format!(
+        return Err(StepResult::Error(format!(
             "InvalidSpecError: application repo {} is not permitted in project '{}'",
             source.repo_url,
             project.name()
@@ -64,9 +64,9 @@ pub fn clear(
 
     let user = impersonates.then(|| project.service_account(app, cluster));
     let user = user.transpose().map_err(|error| {
-        Outcome::Error(format!(
+        StepResult::Error(format!(
             "failed to find a matching service account to impersonate: {error}"
         ))
     })?;
-    Ok(Clearance { user })
+    Ok(Permission { user })
 }

@@ -7,24 +7,26 @@
 
 mod automation;
 mod deletion;
+mod env;
 mod finalizers;
 mod gate;
 mod message;
 mod request;
 mod run;
 mod step;
-mod surroundings;
 #[cfg(test)]
 mod tests;
 
-pub use automation::{AutoSync, Circumstances, SelfHeal, auto_sync};
-pub use deletion::{Deletion, DeletionAction, Inventory, Stage, without_deletion_finalizers};
+pub use automation::{AutoSync, AutoSyncInput, SelfHeal, auto_sync};
+pub use deletion::{
+    Deletion, DeletionAction, DeletionStage, Inventory, without_deletion_finalizers,
+};
+pub use env::{Discovered, HealthCheck, SyncEnv, Tracker};
 pub use finalizers::match_hook_finalizers;
-pub use gate::{Clearance, clear, refuse_invalid};
+pub use gate::{Permission, check_operation, refuse_invalid};
 pub use request::{ApplyMethod, ApplyMode, Propagation, Reply, Request, Verb};
-pub use run::{Outcome, Pause, Run};
+pub use run::{Pause, Run, StepResult};
 pub use step::{Action, Observation, Pair, Step, managed_namespace};
-pub use surroundings::{Claim, HealthCheck, Served, Surroundings};
 
 /// The annotation that ties a hook to the one run that created it.
 pub const HOOK_STAMP: &str = "tiphys/hook-run";

@@ -116,9 +116,9 @@ pub(crate) enum Live {
 pub(crate) struct Seen<'a>(&'a Value);
 
 /// What a step knows about an object first-hand.
-pub(crate) enum Sighting<'a> {
+pub(crate) enum Confirmed<'a> {
     /// Send [`Verb::Read`].
-    None,
+    Unread,
     Absent,
     Present(Seen<'a>),
     Deleted,
@@ -143,13 +143,13 @@ impl Subject {
         }
     }
 
-    pub fn sighting(&self) -> Sighting<'_> {
+    pub fn confirmed(&self) -> Confirmed<'_> {
         match &self.live {
-            Live::Cached(_) => Sighting::None,
-            Live::Fresh(None) => Sighting::Absent,
-            Live::Fresh(Some(object)) => Sighting::Present(Seen(object)),
-            Live::Deleted => Sighting::Deleted,
-            Live::Failed(error) => Sighting::Failed(error),
+            Live::Cached(_) => Confirmed::Unread,
+            Live::Fresh(None) => Confirmed::Absent,
+            Live::Fresh(Some(object)) => Confirmed::Present(Seen(object)),
+            Live::Deleted => Confirmed::Deleted,
+            Live::Failed(error) => Confirmed::Failed(error),
         }
     }
 

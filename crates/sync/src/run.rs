@@ -18,7 +18,7 @@ const TOO_LARGE: &str = "The operation's results are too large to store in the A
 
 /// How a step ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum StepResult {
     Waiting { message: String, pause: Pause },
     Succeeded(String),
     Failed(String),
@@ -133,28 +133,28 @@ impl Run {
     }
 
     /// Whether a successor would take up this very attempt. Until then no cluster may be changed.
-    pub(crate) fn is_anchored(&self) -> bool {
-        fn anchor(state: &OperationState) -> impl PartialEq {
+    pub(crate) fn is_attempt_stored(&self) -> bool {
+        fn attempt(state: &OperationState) -> impl PartialEq {
             let result = state.sync_result.as_ref();
             let revisions = result.map(|result| (&result.revision, &result.revisions));
             (state.phase, state.finished_at, revisions)
         }
-        (self.stored.as_ref()).is_some_and(|stored| anchor(stored) == anchor(&self.state))
+        (self.stored.as_ref()).is_some_and(|stored| attempt(stored) == attempt(&self.state))
     }
 
     /// Takes in the outcome of a step. `None` means that the operation is over.
-    pub fn conclude(&mut self, outcome: Outcome, now: Timestamp) -> Option<Pause> {
+    pub fn conclude(&mut self, outcome: StepResult, now: Timestamp) -> Option<Pause> {
         let (phase, message) = match outcome {
-            Outcome::Waiting { message, pause } => {
+            StepResult::Waiting { message, pause } => {
                 self.state.message = message;
                 return Some(pause);
             }
-            Outcome::Succeeded(message) => {
+            StepResult::Succeeded(message) => {
                 self.finish(OperationPhase::Succeeded, message, now);
                 return None;
             }
-            Outcome::Failed(message) => (OperationPhase::Failed, message),
-            Outcome::Error(message) => (OperationPhase::Error, message),
+            StepResult::Failed(message) => (OperationPhase::Failed, message),
+            StepResult::Error(message) => (OperationPhase::Error, message),
         };
         let mut message = message::shorten(message, message::MAX_OPERATION_BYTES);
         let (retry, retries) = (&self.state.operation.retry, self.state.retry_count);

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tiphys_argocd::{Application, Directives, ResourceStatus, SyncStatus};
 use tiphys_cluster::LiveObject;
-use tiphys_diff::{Diff, Differ, Mode, Outcome};
+use tiphys_diff::{Diff, Differ, Diffing, Mode};
 use tiphys_health::Contribution;
 use tiphys_object::{Digest, Manifest, Object, ObjectKey, ParseError, Str};
 use tiphys_tree::ResourceDiff;
@@ -148,8 +148,8 @@ impl Judge<'_> {
             .diff(target, live, self.mode, schema.as_ref())
             .map_err(display)?
         {
-            Outcome::Done(diff) => Ok(diff),
-            Outcome::DryRun(dry_run) => {
+            Diffing::Done(diff) => Ok(diff),
+            Diffing::DryRun(dry_run) => {
                 let request = dry_run.request();
                 let resource = cluster.resolve(&request.gvk()).await.map_err(display)?;
                 let path = resource.object(request.namespace(), request.name());

@@ -12,7 +12,7 @@ use tiphys_argocd::{
 use tiphys_client::Resource;
 use tiphys_object::GroupKind;
 use tiphys_services::Freshness;
-use tiphys_sync::{Deletion, DeletionAction, Inventory, Stage};
+use tiphys_sync::{Deletion, DeletionAction, DeletionStage, Inventory};
 
 use crate::compare::{Purpose, Request};
 use crate::operation::{Courier, Facts};
@@ -43,10 +43,10 @@ fn fault(error: impl ToString) -> Halt {
 
 #[tracing::instrument(name = "delete", skip_all)]
 pub(crate) async fn advance(visit: &mut Visit<'_>) -> Result<Next, VisitError> {
-    if Stage::of(visit.app()).is_some() {
+    if DeletionStage::of(visit.app()).is_some() {
         visit.confirm().await?;
     }
-    while let Some(stage) = Stage::of(visit.app()) {
+    while let Some(stage) = DeletionStage::of(visit.app()) {
         let (app, complaint) = match serve(visit, stage).await {
             Ok(Some(released)) => (released, None),
             Ok(None) => (visit.app().clone(), None),
@@ -54,7 +54,7 @@ pub(crate) async fn advance(visit: &mut Visit<'_>) -> Result<Next, VisitError> {
             Err(Halt::Visit(error)) => return Err(error),
         };
         store(visit, app, complaint).await?;
-        if Stage::of(visit.app()) == Some(stage) {
+        if DeletionStage::of(visit.app()) == Some(stage) {
             return Ok(Next {
                 again: Some(POLL),
                 refresh: None,
@@ -93,7 +93,7 @@ async fn store(
 }
 
 /// The Application without the finalizers that it no longer needs, if there are any.
-async fn serve(visit: &mut Visit<'_>, stage: Stage) -> Result<Option<Application>, Halt> {
+async fn serve(visit: &mut Visit<'_>, stage: DeletionStage) -> Result<Option<Application>, Halt> {
     let app = visit.app().clone();
     let Some(scope) = scope(visit).await? else {
         tracing::warn!(
@@ -108,14 +108,15 @@ async fn serve(visit: &mut Visit<'_>, stage: Stage) -> Result<Option<Application
     let user = user.map_err(|error| fault(format!("cannot apply impersonation: {error}")))?;
 
     let mut inventory = inventory(visit, &scope).await?;
-    if let Stage::Hooks(kind) = stage {
+    if let DeletionStage::Hooks(kind) = stage {
         inventory.targets = hooks(visit, kind).await?;
     }
     let facts = Facts::gather(&scope, visit.instance(), inventory.kinds(&app)).await;
-    let surroundings = facts.surroundings();
+    let env = facts.env();
     let courier = Courier::new(visit, &scope, user.as_deref());
-    let mut deletion = Deletion::new(&app, stage, inventory, &surroundings);
-    let is_unchanged = |now: &Application| Stage::of(now) == Some(stage) && now.spec == app.spec;
+    let mut deletion = Deletion::new(&app, stage, inventory, &env);
+    let is_unchanged =
+        |now: &Application| DeletionStage::of(now) == Some(stage) && now.spec == app.spec;
     loop {
         match deletion.poll() {
             DeletionAction::Send(requests) => {

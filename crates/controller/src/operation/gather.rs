@@ -7,16 +7,16 @@ use tiphys_client::ResolveError;
 use tiphys_cluster::LiveCluster;
 use tiphys_diff::{Differ, Mode};
 use tiphys_object::{Gvk, Manifest, ParseError};
-use tiphys_sync::{Claim, HealthCheck, Observation, Pair, Run, Served, Surroundings};
+use tiphys_sync::{Discovered, HealthCheck, Observation, Pair, Run, SyncEnv, Tracker};
 
 use crate::compare::{Comparison, Role};
 use crate::world::Scope;
 
-/// What [`Surroundings`] borrows.
+/// What [`SyncEnv`] borrows.
 pub(crate) struct Facts<'a> {
     scope: &'a Scope,
     instance: String,
-    kinds: HashMap<Gvk, Served>,
+    kinds: HashMap<Gvk, Discovered>,
     health: Box<HealthCheck<'a>>,
 }
 
@@ -38,11 +38,11 @@ impl<'a> Facts<'a> {
         }
     }
 
-    pub fn surroundings(&self) -> Surroundings<'_> {
-        Surroundings {
+    pub fn env(&self) -> SyncEnv<'_> {
+        SyncEnv {
             project: &self.scope.project,
             cluster: &self.scope.cluster,
-            claim: Claim {
+            tracker: Tracker {
                 tracking: &self.scope.definitions.compiled.settings.tracking,
                 instance: &self.instance,
             },
@@ -52,22 +52,22 @@ impl<'a> Facts<'a> {
     }
 }
 
-async fn look_up(cluster: &LiveCluster, gvk: &Gvk) -> Served {
+async fn look_up(cluster: &LiveCluster, gvk: &Gvk) -> Discovered {
     match cluster.resolve(gvk).await {
-        Ok(resource) if resource.namespaced => Served::Namespaced,
-        Ok(_) => Served::ClusterScoped,
-        Err(ResolveError::NoKind) => Served::NoSuchKind,
+        Ok(resource) if resource.namespaced => Discovered::Namespaced,
+        Ok(_) => Discovered::ClusterScoped,
+        Err(ResolveError::NoKind) => Discovered::NoSuchKind,
         Err(ResolveError::NoGroupVersion) => {
             let catalog = cluster.ready().await;
             let names = catalog.iter().flat_map(|catalog| catalog.api_versions());
             let namesakes =
                 names.filter_map(|name| name.strip_suffix(gvk.kind.as_str())?.strip_suffix('/'));
             let namesakes = namesakes.map(|api_version| Gvk::new(api_version, &gvk.kind));
-            Served::NoSuchVersion {
+            Discovered::NoSuchVersion {
                 instead: namesakes.min_by_key(|namesake| namesake.group != gvk.group),
             }
         }
-        Err(ResolveError::Failed(error)) => Served::Unknown(format!(
+        Err(ResolveError::Failed(error)) => Discovered::Unknown(format!(
             "failed to discover server resources for group version {}: {error}",
             gvk.api_version()
         )),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tiphys_argocd::{Condition, OperationPhase};
 use tiphys_services::Freshness;
-use tiphys_sync::{Action, Outcome, Pause, Run, Step};
+use tiphys_sync::{Action, Pause, Run, Step, StepResult};
 
 pub(crate) use self::courier::Courier;
 pub(crate) use self::gather::Facts;
@@ -119,22 +119,26 @@ async fn step_and_store(visit: &mut Visit<'_>, run: &mut Run) -> Result<Option<P
     })
 }
 
-fn refuse(visit: &Visit<'_>, conditions: &[Condition]) -> Outcome {
+fn refuse(visit: &Visit<'_>, conditions: &[Condition]) -> StepResult {
     let definitions = visit.context.world.definitions();
     let project = visit.app().spec.project_name();
     match definitions.projects.get(project) {
         Some(_) => tiphys_sync::refuse_invalid(conditions),
-        None => Outcome::Error(format!(
+        None => StepResult::Error(format!(
             "Failed to load application project: error getting app project {project:?}: \
              appproject.argoproj.io {project:?} not found"
         )),
     }
 }
 
-async fn step(visit: &mut Visit<'_>, scope: &Scope, run: &mut Run) -> Result<Outcome, VisitError> {
+async fn step(
+    visit: &mut Visit<'_>,
+    scope: &Scope,
+    run: &mut Run,
+) -> Result<StepResult, VisitError> {
     let impersonates = scope.definitions.compiled.settings.impersonation;
     let (project, cluster) = (&scope.project, &scope.cluster);
-    let clearance = match tiphys_sync::clear(
+    let permission = match tiphys_sync::check_operation(
         visit.app(),
         run,
         project,
@@ -142,27 +146,20 @@ async fn step(visit: &mut Visit<'_>, scope: &Scope, run: &mut Run) -> Result<Out
         impersonates,
         Timestamp::now(),
     ) {
-        Ok(clearance) => clearance,
+        Ok(permission) => permission,
         Err(outcome) => return Ok(outcome),
     };
     let app = visit.app().clone();
     let comparison = compare(visit, scope, run).await?;
     let observation = match gather::observation(scope, comparison, run).await {
         Ok(observation) => observation,
-        Err(error) => return Ok(Outcome::Error(error.to_string())),
+        Err(error) => return Ok(StepResult::Error(error.to_string())),
     };
     let facts = Facts::gather(scope, visit.instance(), observation.kinds()).await;
-    let surroundings = facts.surroundings();
-    let courier = Courier::new(visit, scope, clearance.user.as_deref());
+    let env = facts.env();
+    let courier = Courier::new(visit, scope, permission.user.as_deref());
     let delay = visit.context.world.config.sync_wave_delay;
-    let mut step = Step::new(
-        &app,
-        run,
-        observation,
-        &surroundings,
-        delay,
-        Timestamp::now(),
-    );
+    let mut step = Step::new(&app, run, observation, &env, delay, Timestamp::now());
     loop {
         match step.poll() {
             Action::Send(requests) => {

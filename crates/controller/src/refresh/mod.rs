@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tiphys_argocd::{Application, Condition, ConditionType, Time, Trigger, VALIDATION_CONDITIONS};
 use tiphys_object::Digest;
 use tiphys_services::{Freshness, Written};
-use tiphys_sync::{AutoSync, Circumstances, auto_sync, match_hook_finalizers};
+use tiphys_sync::{AutoSync, AutoSyncInput, auto_sync, match_hook_finalizers};
 
 pub(crate) use self::due::{Due, Level, due, namespace_metadata_changed, until_resync};
 pub(crate) use self::status::{local_manifests, revisions_to_compare, set_unknown, unchecked};
@@ -191,7 +191,7 @@ fn decide(
         });
     }
     let now = jiff::Timestamp::now();
-    let circumstances = Circumstances {
+    let circumstances = AutoSyncInput {
         now,
         window_is_open: scope
             .project

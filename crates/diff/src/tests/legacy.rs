@@ -390,7 +390,7 @@ fn objects_of_any_shape_are_compared_without_a_panic() {
         {
             for mode in [Mode::Legacy, Mode::Structured] {
                 let outcome = differ.diff(Some(target.clone()), Some(live.clone()), mode, None);
-                assert!(!matches!(outcome, Ok(Outcome::DryRun(_))));
+                assert!(!matches!(outcome, Ok(Diffing::DryRun(_))));
             }
             drop(differ.masked(Some(target.clone()), Some(live.clone())));
             drop(differ.respect_ignored(target.clone(), live, None));

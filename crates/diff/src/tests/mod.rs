@@ -55,10 +55,10 @@ fn plain_differ() -> Differ {
     differ("{}", "[]")
 }
 
-fn done(outcome: Result<Outcome, DiffError>) -> Diff {
+fn done(outcome: Result<Diffing, DiffError>) -> Diff {
     match outcome.unwrap() {
-        Outcome::Done(diff) => diff,
-        Outcome::DryRun(_) => panic!("a dry run was asked for"),
+        Diffing::Done(diff) => diff,
+        Diffing::DryRun(_) => panic!("a dry run was asked for"),
     }
 }
 

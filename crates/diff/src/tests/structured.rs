@@ -231,7 +231,7 @@ fn a_server_side_diff_leaves_out_what_webhooks_add_unless_asked() {
         (true, ".size=2 .steps=- .labels={injected:x}"),
     ] {
         let mode = Mode::ServerSide { include_mutations };
-        let Ok(Outcome::DryRun(dry_run)) = differ.diff(
+        let Ok(Diffing::DryRun(dry_run)) = differ.diff(
             Some(target.clone()),
             Some(live.clone()),
             mode,

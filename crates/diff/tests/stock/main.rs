@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiphys_argocd::{IgnoreDifferences, Settings};
-use tiphys_diff::{Diff, Differ, FIELD_MANAGER, Outcome, Rules, Schema};
+use tiphys_diff::{Diff, Differ, Diffing, FIELD_MANAGER, Rules, Schema};
 use tiphys_object::Manifest;
 use tiphys_sandbox::{
     Api, Argo, Context, GitRepo, IN_CLUSTER, Implementation, Output, Result, Value, ensure, json,
@@ -213,8 +213,8 @@ fn our_diff(
     }
     Ok(
         match differ.diff(some_target, some_live, scenario.mode(), schema.as_ref())? {
-            Outcome::Done(diff) => diff,
-            Outcome::DryRun(dry_run) => {
+            Diffing::Done(diff) => diff,
+            Diffing::DryRun(dry_run) => {
                 let reply =
                     scenario::apply_server_side(api, dry_run.request(), FIELD_MANAGER, DRY_RUN)?;
                 dry_run.finish(reply)?

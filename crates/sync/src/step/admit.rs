@@ -6,8 +6,8 @@ use tiphys_argocd::{Directives, ResultCode, SyncOperation};
 use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
 
 use super::order;
-use super::task::{Obstacle, Task};
-use crate::{Served, Surroundings};
+use super::task::{MissingKind, Task};
+use crate::{Discovered, SyncEnv};
 
 const SKIP_DRY_RUN: &str = "SkipDryRunOnMissingResource=true";
 
@@ -15,22 +15,22 @@ const SKIP_DRY_RUN: &str = "SkipDryRunOnMissingResource=true";
 type Definitions = HashMap<GroupKind, bool>;
 
 /// Takes the namespace out of the keys of cluster-scoped objects, so that they can be addressed.
-pub(super) fn address(tasks: &mut [Task], world: &Surroundings) {
+pub(super) fn address(tasks: &mut [Task], env: &SyncEnv) {
     let definitions = definitions(tasks);
     for task in tasks {
-        if is_namespaced(&task.subject.gvk, &definitions, world) == Some(false) {
+        if is_namespaced(&task.subject.gvk, &definitions, env) == Some(false) {
             task.subject.key.namespace.clear();
         }
     }
 }
 
 /// Gives each task that must not run a result saying why. Returns whether all may run.
-pub(super) fn admit(tasks: &mut [Task], sync: &SyncOperation, world: &Surroundings) -> bool {
+pub(super) fn admit(tasks: &mut [Task], sync: &SyncOperation, env: &SyncEnv) -> bool {
     let definitions = definitions(tasks);
     let mut all_may_run = true;
-    for task in tasks.iter_mut().filter(|task| !task.is_void) {
-        match judge(task, &definitions, sync, world) {
-            Ok(obstacle) => task.obstacle = obstacle,
+    for task in tasks.iter_mut().filter(|task| !task.is_dropped) {
+        match judge(task, &definitions, sync, env) {
+            Ok(missing_kind) => task.missing_kind = missing_kind,
             Err(reason) => {
                 task.result.status = Some(ResultCode::SyncFailed);
                 task.note(None, reason);
@@ -49,10 +49,10 @@ fn definitions(tasks: &[Task]) -> Definitions {
     tasks.iter().filter_map(definition).collect()
 }
 
-fn is_namespaced(gvk: &Gvk, definitions: &Definitions, world: &Surroundings) -> Option<bool> {
-    match world.served(gvk) {
-        Served::Namespaced => Some(true),
-        Served::ClusterScoped => Some(false),
+fn is_namespaced(gvk: &Gvk, definitions: &Definitions, env: &SyncEnv) -> Option<bool> {
+    match env.served(gvk) {
+        Discovered::Namespaced => Some(true),
+        Discovered::ClusterScoped => Some(false),
         _ => definitions.get(&gvk.group_kind()).copied(),
     }
 }
@@ -62,18 +62,18 @@ fn judge(
     task: &Task,
     definitions: &Definitions,
     sync: &SyncOperation,
-    world: &Surroundings,
-) -> Result<Option<Obstacle>, String> {
+    env: &SyncEnv,
+) -> Result<Option<MissingKind>, String> {
     let (gvk, key) = (&task.subject.gvk, &task.subject.key);
-    let absence = match world.served(gvk) {
-        Served::Namespaced => return world.permits(key, true).map(|()| None),
-        Served::ClusterScoped => return world.permits(key, false).map(|()| None),
-        Served::Unknown(error) => return Err(error),
-        Served::NoSuchKind => format!("{} \"\" not found", gvk.group_kind()),
-        Served::NoSuchVersion { instead } => no_such_version(task, instead),
+    let absence = match env.served(gvk) {
+        Discovered::Namespaced => return env.permits(key, true).map(|()| None),
+        Discovered::ClusterScoped => return env.permits(key, false).map(|()| None),
+        Discovered::Unknown(error) => return Err(error),
+        Discovered::NoSuchKind => format!("{} \"\" not found", gvk.group_kind()),
+        Discovered::NoSuchVersion { instead } => no_such_version(task, instead),
     };
     if let Some(namespaced) = definitions.get(&gvk.group_kind()) {
-        return (world.permits(key, *namespaced)).map(|()| Some(Obstacle::Passing));
+        return (env.permits(key, *namespaced)).map(|()| Some(MissingKind::Permitted));
     }
     let target = task.target();
     if !sync.options().has(SKIP_DRY_RUN)
@@ -82,13 +82,10 @@ fn judge(
         return Err(absence);
     }
     let cluster_scoped = ObjectKey::new(&key.group, &key.kind, "", &key.name);
-    match (
-        world.permits(key, true),
-        world.permits(&cluster_scoped, false),
-    ) {
-        (Ok(()), Ok(())) => Ok(Some(Obstacle::Passing)),
+    match (env.permits(key, true), env.permits(&cluster_scoped, false)) {
+        (Ok(()), Ok(())) => Ok(Some(MissingKind::Permitted)),
         (Err(refusal), Err(_)) => Err(refusal),
-        _ => Ok(Some(Obstacle::Lasting(absence))),
+        _ => Ok(Some(MissingKind::Unchecked(absence))),
     }
 }
 

@@ -8,17 +8,17 @@ use tiphys_argocd::names::finalizer;
 use tiphys_argocd::{Directives, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase};
 use tiphys_object::Manifest;
 
-use super::observe::{QUICK_POLL, verdict};
+use super::observe::{QUICK_POLL, progress_of};
 use super::task::Task;
 use super::{Flow, Id, Stage, Step};
-use crate::request::Sighting;
-use crate::{HOOK_STAMP, Outcome, Pause, Verb};
+use crate::request::Confirmed;
+use crate::{HOOK_STAMP, Pause, StepResult, Verb};
 
 const TERMINATED: &str = "Terminated";
 
 /// Which hooks are deleted when the operation ends.
 #[derive(Clone, Debug)]
-pub(super) enum Sweep {
+pub(super) enum HookCleanup {
     Nothing,
     Policy(HookDeletePolicy),
     /// Those that a termination has cut short.
@@ -28,8 +28,8 @@ pub(super) enum Sweep {
 impl Step<'_> {
     /// Lets go of finished hooks. Their outcomes are stored first, in the write that the wait needs
     /// anyway. What goes wrong here is tried again when the operation ends.
-    pub(super) fn pause(&mut self, outcome: Outcome) -> Flow<Stage> {
-        if let Outcome::Waiting { message, .. } = &outcome {
+    pub(super) fn pause(&mut self, outcome: StepResult) -> Flow<Stage> {
+        if let StepResult::Waiting { message, .. } = &outcome {
             self.run.state.message.clone_from(message);
         }
         let held = self.select(|task| {
@@ -45,38 +45,38 @@ impl Step<'_> {
                 && live.is_some_and(|live| live.has_finalizer(finalizer::HOOK))
                 && !self.tasks.iter().any(is_reused)
         });
-        self.each(&held, |step, id| match step.tasks[id].subject.sighting() {
-            Sighting::None => Some(Verb::Read),
-            Sighting::Present(seen) => seen.release(),
+        self.each(&held, |step, id| match step.tasks[id].subject.confirmed() {
+            Confirmed::Unread => Some(Verb::Read),
+            Confirmed::Present(seen) => seen.release(),
             _ => None,
         })?;
         Continue(Stage::Stopped(outcome))
     }
 
     pub(super) fn terminate(&mut self) -> Flow<Stage> {
-        let outcome = Outcome::Failed("Operation terminated".into());
+        let outcome = StepResult::Failed("Operation terminated".into());
         if self.sync.dry_run {
             return Continue(Stage::Stopped(outcome));
         }
         let hooks = self.select(|task| task.is_hook() && !task.is_finished());
         self.each(&hooks, Self::cut_short)?;
-        Continue(Stage::Closing(outcome, Sweep::Terminated))
+        Continue(Stage::Closing(outcome, HookCleanup::Terminated))
     }
 
     fn cut_short(&mut self, id: Id) -> Option<Verb> {
-        if matches!(self.tasks[id].subject.sighting(), Sighting::None) {
+        if matches!(self.tasks[id].subject.confirmed(), Confirmed::Unread) {
             return Some(Verb::Read);
         }
         if self.tasks[id].is_pending() && !self.adopt(id) {
             return None;
         }
         let task = &mut self.tasks[id];
-        let (progress, message) = match task.subject.sighting() {
-            Sighting::Present(seen) => match verdict(true, seen.object(), self.world) {
+        let (progress, message) = match task.subject.confirmed() {
+            Confirmed::Present(seen) => match progress_of(true, seen.object(), self.env) {
                 over if over.progress.is_final() => (over.progress, over.message),
                 _ => (OperationPhase::Failed, TERMINATED.into()),
             },
-            Sighting::Failed(_) => (OperationPhase::Failed, TERMINATED.into()),
+            Confirmed::Failed(_) => (OperationPhase::Failed, TERMINATED.into()),
             _ => (OperationPhase::Succeeded, TERMINATED.into()),
         };
         task.note(Some(progress), message);
@@ -84,7 +84,7 @@ impl Step<'_> {
     }
 
     /// No hook keeps its finalizer beyond the operation, whether or not its start was recorded.
-    pub(super) fn close(&mut self, outcome: Outcome, sweep: &Sweep) -> Flow<Stage> {
+    pub(super) fn close(&mut self, outcome: StepResult, cleanup: &HookCleanup) -> Flow<Stage> {
         let mut hooks = self.select(|task| {
             task.is_hook() && (task.result.hook_phase.is_some() || task.subject.object().is_some())
         });
@@ -92,12 +92,12 @@ impl Step<'_> {
         hooks.sort_by_key(|id| (self.tasks[*id].is_pending(), Reverse(*id)));
         let mut keys = HashSet::new();
         hooks.retain(|id| keys.insert(&self.tasks[*id].subject.key));
-        self.each(&hooks, |step, id| step.sweep(id, sweep))?;
+        self.each(&hooks, |step, id| step.clean_up_hook(id, cleanup))?;
 
         let mut had_errors = false;
         for id in hooks {
             let task = &mut self.tasks[id];
-            if let Sighting::Failed(error) = task.subject.sighting()
+            if let Confirmed::Failed(error) = task.subject.confirmed()
                 && task.result.status == Some(ResultCode::Synced)
             {
                 let message = format!("failed to clean up hook: {error}");
@@ -105,56 +105,56 @@ impl Step<'_> {
                 had_errors = true;
             }
         }
-        Continue(Stage::Stopped(match sweep {
-            Sweep::Terminated if had_errors => {
-                Outcome::Error("Operation termination had errors".into())
+        Continue(Stage::Stopped(match cleanup {
+            HookCleanup::Terminated if had_errors => {
+                StepResult::Error("Operation termination had errors".into())
             }
             _ => outcome,
         }))
     }
 
-    fn sweep(&self, id: Id, sweep: &Sweep) -> Option<Verb> {
+    fn clean_up_hook(&self, id: Id, cleanup: &HookCleanup) -> Option<Verb> {
         let task = &self.tasks[id];
-        let seen = match task.subject.sighting() {
-            Sighting::None => return Some(Verb::Read),
-            Sighting::Present(seen) => seen,
-            Sighting::Absent | Sighting::Deleted | Sighting::Failed(_) => return None,
+        let seen = match task.subject.confirmed() {
+            Confirmed::Unread => return Some(Verb::Read),
+            Confirmed::Present(seen) => seen,
+            Confirmed::Absent | Confirmed::Deleted | Confirmed::Failed(_) => return None,
         };
         let live = seen.object();
         // A CRD is never tracked, so only its stamp can vouch for it.
         let stamp = live.annotation(HOOK_STAMP).unwrap_or_default();
-        let is_ours = self.world.claim.tracks(live)
+        let is_ours = self.env.tracker.tracks(live)
             || stamp.split('/').next() == Some(&self.app.metadata.uid) && !stamp.is_empty();
         if !is_ours {
             return None;
         }
-        let is_doomed = match sweep {
-            Sweep::Nothing => false,
-            Sweep::Policy(policy) => task.has_delete_policy(*policy),
-            Sweep::Terminated => {
+        let is_due = match cleanup {
+            HookCleanup::Nothing => false,
+            HookCleanup::Policy(policy) => task.has_delete_policy(*policy),
+            HookCleanup::Terminated => {
                 task.result.message == TERMINATED
                     || task.has_failed() && task.has_delete_policy(HookDeletePolicy::HookFailed)
             }
         };
-        let must_go = is_doomed && live.is_hook() && !live.is_terminating();
+        let must_go = is_due && live.is_hook() && !live.is_terminating();
         (seen.release()).or_else(|| must_go.then(|| seen.delete(self.propagation())))
     }
 
-    pub(super) fn await_progress(&self, ids: &[Id], pause: Pause) -> Outcome {
+    pub(super) fn await_progress(&self, ids: &[Id], pause: Pause) -> StepResult {
         let message = match ids.iter().any(|id| self.tasks[*id].is_hook()) {
             true => self.progress("completion of hook", ids),
             false => self.progress("healthy state of", ids),
         };
-        Outcome::Waiting { message, pause }
+        StepResult::Waiting { message, pause }
     }
 
-    pub(super) fn await_deletion(&self, ids: &[Id]) -> Outcome {
+    pub(super) fn await_deletion(&self, ids: &[Id]) -> StepResult {
         let message = match ids.iter().any(|id| self.tasks[*id].is_hook()) {
             true => self.progress("deletion of hook", ids),
             false => self.progress("deletion of", ids),
         };
         let pause = QUICK_POLL;
-        Outcome::Waiting { message, pause }
+        StepResult::Waiting { message, pause }
     }
 
     pub(super) fn progress(&self, awaited: &str, ids: &[Id]) -> String {
@@ -173,7 +173,7 @@ impl Step<'_> {
     }
 
     /// `headline` with the reasons of the tasks that could not be carried out.
-    pub(super) fn blame(&self, headline: &str) -> String {
+    pub(super) fn with_reasons(&self, headline: &str) -> String {
         let reasons = |are_sync_fail_hooks: bool| {
             let refused = self.select(|task| {
                 task.result.status == Some(ResultCode::SyncFailed)

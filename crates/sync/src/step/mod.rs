@@ -20,11 +20,11 @@ use serde_json::Value;
 use tiphys_argocd::{Application, Condition, ConditionType, SyncOperation};
 use tiphys_object::{Gvk, Manifest};
 
-use self::closing::Sweep;
+use self::closing::HookCleanup;
 use self::plan::Planner;
 pub use self::plan::managed_namespace;
 use self::task::Task;
-use crate::{Outcome, Reply, Request, Run, Surroundings, Verb, refuse_invalid};
+use crate::{Reply, Request, Run, StepResult, SyncEnv, Verb, refuse_invalid};
 
 /// A desired object and its live counterpart. At least one of them exists.
 #[derive(Clone, Debug, Default)]
@@ -49,7 +49,7 @@ pub struct Observation {
 }
 
 impl Observation {
-    /// The kinds about which the step will ask its [`Surroundings`].
+    /// The kinds about which the step will ask its [`SyncEnv`].
     pub fn kinds(&self) -> HashSet<Gvk> {
         let resources =
             (self.pairs.iter()).filter_map(|pair| pair.target.as_ref().or(pair.live.as_ref()));
@@ -65,7 +65,7 @@ pub enum Action {
     /// Store [`Step::run`], then call [`Step::handle_stored`].
     Store,
     /// The step is over. Pass this to [`Run::conclude`] and store the result.
-    Stop(Outcome),
+    Stop(StepResult),
 }
 
 /// Either the caller has to act first, or the work goes on.
@@ -79,35 +79,35 @@ enum Stage {
     /// Checking every task against discovery and the project.
     Admitting,
     /// Creating the destination Namespace, which even a dry run needs.
-    Founding(Id),
+    CreatingNamespace(Id),
     /// Trying every apply without sending it.
-    Rehearsing,
+    DryRun,
     /// Learning how the tasks that were started have fared.
     Observing,
     Running(Vec<Id>),
     /// Starting the SyncFail `hooks`, while the rest of a failed `wave` is still running.
-    Alerting {
+    StartingSyncFailHooks {
         hooks: Vec<Id>,
         wave: Vec<Id>,
     },
     /// Learning which hooks a termination cuts short.
     Terminating,
     /// Letting go of finished hooks before a wait.
-    Pausing(Outcome),
+    Pausing(StepResult),
     /// Letting go of all hooks before the end.
-    Closing(Outcome, Sweep),
-    Stopped(Outcome),
+    Closing(StepResult, HookCleanup),
+    Stopped(StepResult),
 }
 
 pub struct Step<'a> {
     app: &'a Application,
-    world: &'a Surroundings<'a>,
+    env: &'a SyncEnv<'a>,
     run: &'a mut Run,
     sync: SyncOperation,
     tasks: Vec<Task>,
     stage: Stage,
     /// Why nothing may be pruned now.
-    doubt: Option<String>,
+    prune_hold: Option<String>,
     wave_delay: Duration,
     now: Timestamp,
 }
@@ -117,7 +117,7 @@ impl<'a> Step<'a> {
         app: &'a Application,
         run: &'a mut Run,
         observation: Observation,
-        world: &'a Surroundings<'a>,
+        env: &'a SyncEnv<'a>,
         wave_delay: Duration,
         now: Timestamp,
     ) -> Self {
@@ -134,10 +134,10 @@ impl<'a> Step<'a> {
                 app,
                 state: &run.state,
                 sync: &sync,
-                claim: world.claim,
+                tracker: env.tracker,
             };
             tasks = planner.tasks(observation.pairs, &observation.hooks);
-            admit::address(&mut tasks, world);
+            admit::address(&mut tasks, env);
         }
         let stage = match refusal {
             Some(outcome) => Stage::Stopped(outcome),
@@ -146,12 +146,12 @@ impl<'a> Step<'a> {
         };
         Self {
             app,
-            world,
+            env,
             run,
             sync,
             tasks,
             stage,
-            doubt: (observation.undiscovered_api)
+            prune_hold: (observation.undiscovered_api)
                 .map(|api| format!("ignored ({})", crate::message::undiscovered(&api))),
             wave_delay,
             now,
@@ -162,14 +162,16 @@ impl<'a> Step<'a> {
         loop {
             let flow = match self.stage.clone() {
                 Stage::Admitting => self.admit(),
-                Stage::Founding(namespace) => self.found(namespace),
-                Stage::Rehearsing => self.rehearse(),
+                Stage::CreatingNamespace(namespace) => self.create_namespace(namespace),
+                Stage::DryRun => self.dry_run(),
                 Stage::Observing => self.observe(),
                 Stage::Running(wave) => self.run_wave(wave),
-                Stage::Alerting { hooks, wave } => self.alert(&hooks, &wave),
+                Stage::StartingSyncFailHooks { hooks, wave } => {
+                    self.start_sync_fail_hooks(&hooks, &wave)
+                }
                 Stage::Terminating => self.terminate(),
                 Stage::Pausing(outcome) => self.pause(outcome),
-                Stage::Closing(outcome, sweep) => self.close(outcome, &sweep),
+                Stage::Closing(outcome, cleanup) => self.close(outcome, &cleanup),
                 Stage::Stopped(outcome) => Break(Action::Stop(outcome)),
             };
             match flow {
@@ -220,25 +222,25 @@ impl<'a> Step<'a> {
         ids: impl IntoIterator<Item = Id>,
         is_wanted: impl Fn(&Task) -> bool,
     ) -> Vec<Id> {
-        let is_wanted = |id: &Id| !self.tasks[*id].is_void && is_wanted(&self.tasks[*id]);
+        let is_wanted = |id: &Id| !self.tasks[*id].is_dropped && is_wanted(&self.tasks[*id]);
         ids.into_iter().filter(is_wanted).collect()
     }
 
-    /// Asks `chore` what each task needs, and goes on once none needs anything. Every request
+    /// Asks `need` what each task needs, and goes on once none needs anything. Every request
     /// leaves through here, so this is where writes wait for what must be stored before them.
-    fn each(&mut self, ids: &[Id], chore: impl Fn(&mut Self, Id) -> Option<Verb>) -> Flow {
+    fn each(&mut self, ids: &[Id], need: impl Fn(&mut Self, Id) -> Option<Verb>) -> Flow {
         let mut requests = Vec::new();
         for &id in ids {
-            let verb = chore(self, id);
+            let verb = need(self, id);
             requests.extend(verb.map(|verb| self.tasks[id].subject.request(id, verb)));
         }
         let unrecorded = self.select(|t| t.is_hook() && t.is_finished() && !t.is_outcome_stored);
         let loses_an_outcome = |request: &Request| {
             (unrecorded.iter()).any(|hook| self.tasks[*hook].subject.key == request.key)
         };
-        let is_anchored = self.run.is_anchored();
+        let is_attempt_stored = self.run.is_attempt_stored();
         let mut writes = requests.iter().filter(|request| request.verb.is_write());
-        if writes.any(|write| !is_anchored || loses_an_outcome(write)) {
+        if writes.any(|write| !is_attempt_stored || loses_an_outcome(write)) {
             Break(Action::Store)
         } else if requests.is_empty() {
             Continue(())
@@ -269,13 +271,13 @@ impl<'a> Step<'a> {
 }
 
 /// Why nothing may be done. A failed render looks like an empty one, which would prune everything.
-fn refusal(sync: &SyncOperation, conditions: &[Condition]) -> Option<Outcome> {
+fn refusal(sync: &SyncOperation, conditions: &[Condition]) -> Option<StepResult> {
     let of_type = |kind| conditions.iter().filter(move |c| c.is(kind));
     if sync.options().has("FailOnSharedResource=true")
         && let Some(shared) = of_type(ConditionType::SharedResourceWarning).next()
     {
         let message = format!("Shared resource found: {}", shared.message);
-        return Some(Outcome::Failed(message));
+        return Some(StepResult::Failed(message));
     }
     let errors = [
         ConditionType::ComparisonError,

@@ -7,11 +7,11 @@ use serde_json::Value;
 use tiphys_argocd::{HealthStatus, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase};
 use tiphys_object::Manifest;
 
-use super::closing::Sweep;
+use super::closing::HookCleanup;
 use super::task::{Task, Work};
 use super::{Flow, Id, Stage, Step, admit, order};
-use crate::request::{Live, Sighting};
-use crate::{Outcome, Pause, Surroundings, Verb};
+use crate::request::{Confirmed, Live};
+use crate::{Pause, StepResult, SyncEnv, Verb};
 
 /// The cache reports changes to what is awaited. This is only a safety net.
 pub(super) const SLOW_POLL: Pause = Pause::Watch(Duration::from_secs(60));
@@ -27,12 +27,12 @@ impl Step<'_> {
         let has_begun = result.is_some_and(|result| !result.resources.is_empty());
         let namespace = self.select(|t| matches!(t.work, Work::Namespace(_)) && t.is_pending());
         self.each(&namespace, Self::look_for_namespace)?;
-        if !admit::admit(&mut self.tasks, &self.sync, self.world) {
+        if !admit::admit(&mut self.tasks, &self.sync, self.env) {
             let message = "one or more synchronization tasks are not valid";
             return Continue(self.failure(message.into()));
         }
         if self.sync.dry_run {
-            return Continue(Stage::Rehearsing);
+            return Continue(Stage::DryRun);
         }
         if has_begun || !self.select(Task::has_failed).is_empty() {
             return Continue(Stage::Observing);
@@ -45,44 +45,47 @@ impl Step<'_> {
         Continue(
             missing
                 .first()
-                .map_or(Stage::Rehearsing, |id| Stage::Founding(*id)),
+                .map_or(Stage::DryRun, |id| Stage::CreatingNamespace(*id)),
         )
     }
 
     fn look_for_namespace(&mut self, id: Id) -> Option<Verb> {
         let task = &mut self.tasks[id];
-        match task.subject.sighting() {
-            Sighting::None => return Some(Verb::Read),
-            Sighting::Present(_) => {
-                task.is_void = self.app.spec.managed_namespace_metadata().is_none();
+        match task.subject.confirmed() {
+            Confirmed::Unread => return Some(Verb::Read),
+            Confirmed::Present(_) => {
+                task.is_dropped = self.app.spec.managed_namespace_metadata().is_none();
             }
-            Sighting::Failed(error) => {
+            Confirmed::Failed(error) => {
                 let message = format!("namespace auto creation failed: {error}");
                 task.result.status = Some(ResultCode::SyncFailed);
                 task.note(Some(OperationPhase::Error), message);
             }
-            Sighting::Absent | Sighting::Deleted => {}
+            Confirmed::Absent | Confirmed::Deleted => {}
         }
         None
     }
 
-    pub(super) fn found(&mut self, namespace: Id) -> Flow<Stage> {
+    pub(super) fn create_namespace(&mut self, namespace: Id) -> Flow<Stage> {
         if let Some(wait) = self.perform(&[namespace])? {
             return Continue(Stage::Pausing(wait));
         }
         if self.tasks[namespace].has_failed() {
-            return Continue(self.failure(self.blame("the namespace failed to apply")));
+            return Continue(self.failure(self.with_reasons("the namespace failed to apply")));
         }
         // A Namespace that only had to exist is no wave to wait for.
         let task = &mut self.tasks[namespace];
-        task.is_void = matches!(task.work, Work::Namespace(_))
+        task.is_dropped = matches!(task.work, Work::Namespace(_))
             && self.app.spec.managed_namespace_metadata().is_none();
-        Continue(Stage::Rehearsing)
+        Continue(Stage::DryRun)
     }
 
-    pub(super) fn rehearse(&mut self) -> Flow<Stage> {
+    pub(super) fn dry_run(&mut self) -> Flow<Stage> {
         let applies = self.select(|task| {
-            task.is_pending() && !task.is_prune() && !task.is_rehearsed && task.obstacle.is_none()
+            task.is_pending()
+                && !task.is_prune()
+                && !task.is_dry_run_done
+                && task.missing_kind.is_none()
         });
         self.each(&applies, |step, id| step.apply_verb(id, true))?;
         if self.sync.dry_run {
@@ -95,13 +98,13 @@ impl Step<'_> {
         }
         Continue(if !self.select(Task::has_failed).is_empty() {
             let message = "one or more objects failed to apply (dry run)";
-            Stage::Stopped(Outcome::Failed(message.into()))
+            Stage::Stopped(StepResult::Failed(message.into()))
         } else if !self.sync.dry_run {
             Stage::Observing
         } else if self.select(Task::is_pending).is_empty() {
-            Stage::Stopped(Outcome::Succeeded(NO_MORE_TASKS.into()))
+            Stage::Stopped(StepResult::Succeeded(NO_MORE_TASKS.into()))
         } else {
-            Stage::Stopped(Outcome::Succeeded(ALL_TASKS_RUN.into()))
+            Stage::Stopped(StepResult::Succeeded(ALL_TASKS_RUN.into()))
         })
     }
 
@@ -115,12 +118,12 @@ impl Step<'_> {
         let running = self.select(Task::is_running);
         self.each(&running, |step, id| {
             let task = &mut step.tasks[id];
-            check_on(task, is_awaited(task), step.world)
+            check_on(task, is_awaited(task), step.env)
         })?;
         let awaited = self.select(is_awaited);
         if !awaited.is_empty() {
             let mut objects = awaited.iter().map(|id| self.tasks[*id].subject.object());
-            let is_watched = objects.all(|live| live.is_some_and(|it| self.world.claim.tracks(it)));
+            let is_watched = objects.all(|live| live.is_some_and(|it| self.env.tracker.tracks(it)));
             let pause = if is_watched { SLOW_POLL } else { QUICK_POLL };
             return Continue(Stage::Pausing(self.await_progress(&awaited, pause)));
         }
@@ -157,22 +160,22 @@ impl Step<'_> {
 
     /// A failure that runs no SyncFail hooks and deletes no hooks.
     fn failure(&self, message: String) -> Stage {
-        let outcome = Outcome::Failed(message);
+        let outcome = StepResult::Failed(message);
         match self.sync.dry_run {
             true => Stage::Stopped(outcome),
-            false => Stage::Closing(outcome, Sweep::Nothing),
+            false => Stage::Closing(outcome, HookCleanup::Nothing),
         }
     }
 }
 
 pub(super) fn success(message: &str) -> Stage {
-    let sweep = Sweep::Policy(HookDeletePolicy::HookSucceeded);
-    Stage::Closing(Outcome::Succeeded(message.into()), sweep)
+    let cleanup = HookCleanup::Policy(HookDeletePolicy::HookSucceeded);
+    Stage::Closing(StepResult::Succeeded(message.into()), cleanup)
 }
 
 /// Updates a running task from its object's health. The cache may still show the object as it was
 /// before the apply, so a verdict that lets the sync move on is confirmed by a read.
-fn check_on(task: &mut Task, is_awaited: bool, world: &Surroundings) -> Option<Verb> {
+fn check_on(task: &mut Task, is_awaited: bool, env: &SyncEnv) -> Option<Verb> {
     let (live, is_fresh) = match &task.subject.live {
         Live::Cached(Some(live)) => (live, false),
         Live::Fresh(Some(live)) => (live, true),
@@ -186,11 +189,11 @@ fn check_on(task: &mut Task, is_awaited: bool, world: &Surroundings) -> Option<V
         }
         Live::Fresh(None) | Live::Deleted | Live::Failed(_) => return None,
     };
-    let Verdict {
+    let Progress {
         progress,
         message,
         is_from_health,
-    } = verdict(task.is_hook(), live, world);
+    } = progress_of(task.is_hook(), live, env);
     if progress.is_final() && is_from_health && !is_fresh {
         return Some(Verb::Read);
     }
@@ -198,18 +201,18 @@ fn check_on(task: &mut Task, is_awaited: bool, world: &Surroundings) -> Option<V
     None
 }
 
-pub(super) struct Verdict {
+pub(super) struct Progress {
     pub progress: OperationPhase,
     pub message: String,
     /// Otherwise it follows from the object's existence.
     is_from_health: bool,
 }
 
-pub(super) fn verdict(is_hook: bool, live: &Value, world: &Surroundings) -> Verdict {
+pub(super) fn progress_of(is_hook: bool, live: &Value, env: &SyncEnv) -> Progress {
     use HealthStatus::{Degraded, Healthy, Progressing, Suspended, Unknown};
     use OperationPhase::{Error, Failed, Running, Succeeded};
 
-    let health = world.health(live);
+    let health = env.health(live);
     let is_from_health = health != Ok(None);
     let health = health.map(|health| health.map(|health| (health.status, health.message)));
     let (progress, message) = match (is_hook, health) {
@@ -222,7 +225,7 @@ pub(super) fn verdict(is_hook: bool, live: &Value, world: &Surroundings) -> Verd
         (false, Ok(None)) => (Succeeded, String::new()),
         (false, _) => (Running, String::new()),
     };
-    Verdict {
+    Progress {
         progress,
         message,
         is_from_health,

@@ -12,13 +12,13 @@ use tiphys_object::{Manifest, ObjectKey};
 use super::task::{Task, Work};
 use super::{Pair, order};
 use crate::request::Live;
-use crate::{Claim, HOOK_STAMP};
+use crate::{HOOK_STAMP, Tracker};
 
 pub(super) struct Planner<'a> {
     pub app: &'a Application,
     pub state: &'a OperationState,
     pub sync: &'a SyncOperation,
-    pub claim: Claim<'a>,
+    pub tracker: Tracker<'a>,
 }
 
 impl Planner<'_> {
@@ -44,7 +44,7 @@ impl Planner<'_> {
         }
         let Some(target) = pair.target else {
             let live = pair.live?;
-            if wanted.includes(&live) || !is_prunable(&live, self.app, self.claim) {
+            if wanted.includes(&live) || !is_prunable(&live, self.app, self.tracker) {
                 return None;
             }
             let mut task = Task::new(&live, None, SyncPhase::Sync, "");
@@ -171,12 +171,12 @@ fn bare_namespace(name: &str) -> Value {
 
 /// Whether `live`, which no manifest asks for, is this Application's to prune. It is asked of the
 /// cached object, and again of the object that is about to be deleted.
-pub(super) fn is_prunable(live: &Value, app: &Application, claim: Claim) -> bool {
+pub(super) fn is_prunable(live: &Value, app: &Application, tracker: Tracker) -> bool {
     let is_managed_namespace = app.spec.managed_namespace_metadata().is_some()
         && live.is_kind("", "Namespace")
         && live.name() == app.spec.destination.namespace;
-    claim.holds(live)
-        && claim.tracking.names_itself(live)
+    tracker.holds(live)
+        && tracker.tracking.names_itself(live)
         && !live.is_hook()
         && !live.is_skipped()
         && !is_managed_namespace

@@ -21,10 +21,10 @@ pub(super) struct Task {
     /// Whether a final progress is known to be stored.
     pub is_outcome_stored: bool,
     /// Why the object cannot be applied, if that is no reason to refuse the whole sync.
-    pub obstacle: Option<Obstacle>,
-    pub is_rehearsed: bool,
+    pub missing_kind: Option<MissingKind>,
+    pub is_dry_run_done: bool,
     /// It has turned out to need no doing, and is left out from here on.
-    pub is_void: bool,
+    pub is_dropped: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,11 +40,11 @@ pub(super) enum Work {
 
 /// The cluster does not serve the kind yet.
 #[derive(Clone, Debug)]
-pub(super) enum Obstacle {
+pub(super) enum MissingKind {
     /// It may by the time the task runs, and the project admits the object.
-    Passing,
+    Permitted,
     /// Its scope is unknown, and with it the project's verdict. The task fails with this message.
-    Lasting(String),
+    Unchecked(String),
 }
 
 impl Task {
@@ -76,9 +76,9 @@ impl Task {
             },
             subject: Subject::new(gvk, key, live),
             is_outcome_stored: false,
-            obstacle: None,
-            is_rehearsed: false,
-            is_void: false,
+            missing_kind: None,
+            is_dry_run_done: false,
+            is_dropped: false,
         }
     }
 

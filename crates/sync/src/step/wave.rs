@@ -8,14 +8,14 @@ use tiphys_argocd::names::{annotation, finalizer};
 use tiphys_argocd::{Directives, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase, Time};
 use tiphys_object::Manifest;
 
-use super::closing::Sweep;
+use super::closing::HookCleanup;
 use super::observe::{ALL_TASKS_RUN, SLOW_POLL, success};
 use super::plan::is_prunable;
-use super::task::{Obstacle, Task};
+use super::task::{MissingKind, Task};
 use super::{Action, Flow, Id, Stage, Step};
-use crate::request::{Live, Sighting};
+use crate::request::{Confirmed, Live};
 use crate::run::until;
-use crate::{ApplyMethod, ApplyMode, HOOK_STAMP, Outcome, Pause, Propagation, Reply, Verb};
+use crate::{ApplyMethod, ApplyMode, HOOK_STAMP, Pause, Propagation, Reply, StepResult, Verb};
 
 const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
 
@@ -49,13 +49,13 @@ impl Step<'_> {
         let hooks = self.select(|task| task.phase == SyncPhase::SyncFail && task.is_pending());
         let wave = self.narrow(wave, Task::is_running);
         if !hooks.is_empty() || !wave.is_empty() {
-            return Stage::Alerting { hooks, wave };
+            return Stage::StartingSyncFailHooks { hooks, wave };
         }
-        let sweep = Sweep::Policy(HookDeletePolicy::HookFailed);
-        Stage::Closing(Outcome::Failed(self.blame(headline)), sweep)
+        let cleanup = HookCleanup::Policy(HookDeletePolicy::HookFailed);
+        Stage::Closing(StepResult::Failed(self.with_reasons(headline)), cleanup)
     }
 
-    pub(super) fn alert(&mut self, hooks: &[Id], wave: &[Id]) -> Flow<Stage> {
+    pub(super) fn start_sync_fail_hooks(&mut self, hooks: &[Id], wave: &[Id]) -> Flow<Stage> {
         // Or a successor could find the sync going well, after its SyncFail hooks have run.
         let unrecorded = self.select(|task| {
             task.phase != SyncPhase::SyncFail && task.has_failed() && !task.is_outcome_stored
@@ -79,7 +79,7 @@ impl Step<'_> {
     }
 
     /// Does the tasks' work, unless it has to wait. A failure before the applies stops there.
-    pub(super) fn perform(&mut self, wave: &[Id]) -> Flow<Option<Outcome>> {
+    pub(super) fn perform(&mut self, wave: &[Id]) -> Flow<Option<StepResult>> {
         let pending = |step: &Self, is: fn(&Task) -> bool| {
             step.narrow(wave.iter().copied(), |task| task.is_pending() && is(task))
         };
@@ -90,14 +90,14 @@ impl Step<'_> {
         if !unconfirmed.is_empty() {
             let message = self.progress("pruning confirmation of", &unconfirmed);
             let pause = SLOW_POLL;
-            return Continue(Some(Outcome::Waiting { message, pause }));
+            return Continue(Some(StepResult::Waiting { message, pause }));
         }
         self.each(&prunes, Self::prune)?;
         if any(self, |task| task.is_prune() && task.has_failed()) {
             return Continue(None);
         }
 
-        self.each(&pending(self, Task::is_hook), Self::make_way)?;
+        self.each(&pending(self, Task::is_hook), Self::delete_old_hook)?;
         if any(self, |task| {
             task.result.hook_phase == Some(OperationPhase::Error)
         }) {
@@ -131,7 +131,7 @@ impl Step<'_> {
         } else if self.prune_option(task) == Some("false") {
             Some("ignored (no prune)")
         } else {
-            self.doubt.as_deref()
+            self.prune_hold.as_deref()
         }
     }
 
@@ -143,14 +143,14 @@ impl Step<'_> {
 
     fn prune(&mut self, id: Id) -> Option<Verb> {
         let task = &self.tasks[id];
-        let (status, message) = match (task.subject.sighting(), self.reason_to_spare(task)) {
-            (Sighting::Absent | Sighting::Deleted, _) => (ResultCode::Pruned, "pruned"),
-            (Sighting::Failed(error), _) => (ResultCode::SyncFailed, error),
+        let (status, message) = match (task.subject.confirmed(), self.reason_to_spare(task)) {
+            (Confirmed::Absent | Confirmed::Deleted, _) => (ResultCode::Pruned, "pruned"),
+            (Confirmed::Failed(error), _) => (ResultCode::SyncFailed, error),
             (_, Some(reason)) => (ResultCode::PruneSkipped, reason),
-            (Sighting::None, None) => return Some(Verb::Read),
-            (Sighting::Present(seen), None) => {
-                if !is_prunable(seen.object(), self.app, self.world.claim) {
-                    self.tasks[id].is_void = true;
+            (Confirmed::Unread, None) => return Some(Verb::Read),
+            (Confirmed::Present(seen), None) => {
+                if !is_prunable(seen.object(), self.app, self.env.tracker) {
+                    self.tasks[id].is_dropped = true;
                     return None;
                 }
                 if !seen.object().is_terminating() {
@@ -176,16 +176,16 @@ impl Step<'_> {
     }
 
     /// Clears away what an earlier run left under the hook's name.
-    fn make_way(&mut self, id: Id) -> Option<Verb> {
+    fn delete_old_hook(&mut self, id: Id) -> Option<Verb> {
         let task = &self.tasks[id];
-        if task.obstacle.is_some() {
+        if task.missing_kind.is_some() {
             return None;
         }
-        let seen = match task.subject.sighting() {
-            Sighting::None | Sighting::Deleted => return Some(Verb::Read),
-            Sighting::Absent => return None,
-            Sighting::Present(seen) => seen,
-            Sighting::Failed(error) => {
+        let seen = match task.subject.confirmed() {
+            Confirmed::Unread | Confirmed::Deleted => return Some(Verb::Read),
+            Confirmed::Absent => return None,
+            Confirmed::Present(seen) => seen,
+            Confirmed::Failed(error) => {
                 let message = format!("failed to delete resource: {error}");
                 self.tasks[id].note(Some(OperationPhase::Error), message);
                 return None;
@@ -198,9 +198,9 @@ impl Step<'_> {
         if live.is_terminating() || !task.has_delete_policy(HookDeletePolicy::BeforeHookCreation) {
             return seen.release();
         }
-        if !live.is_hook() && !self.world.claim.tracks(live) {
-            let whose = match self.world.claim.rival(live) {
-                Some(rival) => format!("belongs to application {rival}"),
+        if !live.is_hook() && !self.env.tracker.tracks(live) {
+            let whose = match self.env.tracker.other_owner(live) {
+                Some(other_owner) => format!("belongs to application {other_owner}"),
                 None => "is not a hook, and not tracked by this application".to_owned(),
             };
             let message = format!(
@@ -226,7 +226,7 @@ impl Step<'_> {
         let is_earlier_phase =
             |other: &Task| other.subject.key == task.subject.key && other.has_result();
         live.has_finalizer(finalizer::HOOK)
-            && self.world.claim.tracks(live)
+            && self.env.tracker.tracks(live)
             && created.is_some_and(|created| created >= state.started_at)
             && state.retry_count == 0
             && !self.tasks.iter().any(is_earlier_phase)
@@ -246,7 +246,7 @@ impl Step<'_> {
     }
 
     fn apply(&mut self, id: Id) -> Option<Verb> {
-        if let Some(Obstacle::Lasting(reason)) = self.tasks[id].obstacle.clone() {
+        if let Some(MissingKind::Unchecked(reason)) = self.tasks[id].missing_kind.clone() {
             self.tasks[id].report(ResultCode::SyncFailed, reason);
             return None;
         }
@@ -304,9 +304,9 @@ impl Step<'_> {
     }
 }
 
-/// The rehearsal of a real sync leaves a result only where it fails.
+/// The dry run before a real sync leaves a result only where it fails.
 pub(super) fn note_apply(task: &mut Task, mode: &ApplyMode, is_dry_run: bool, reply: Reply) {
-    task.is_rehearsed = true;
+    task.is_dry_run_done = true;
     match reply {
         Reply::Applied(message) if is_dry_run => {
             task.result.status = Some(ResultCode::Synced);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::world::*;
-use crate::{AutoSync, Circumstances, SelfHeal, auto_sync};
+use crate::{AutoSync, AutoSyncInput, SelfHeal, auto_sync};
 
 /// An automated Application whose only resource has drifted.
 pub fn drifted(patch: Value) -> World {
@@ -44,8 +44,8 @@ fn a_prune_that_was_put_off_is_made_once_the_api_is_back() {
     assert!(world.live("Secret/old").is_none() && !starts(&mut world));
 }
 
-fn circumstances(world: &World) -> Circumstances<'static> {
-    Circumstances {
+fn input(world: &World) -> AutoSyncInput<'static> {
+    AutoSyncInput {
         undiscovered_api: world.undiscovered_api.as_ref().map(|_| "example.com"),
         now: world.now,
         window_is_open: true,
@@ -55,8 +55,8 @@ fn circumstances(world: &World) -> Circumstances<'static> {
 }
 
 pub fn decide(world: &mut World) -> AutoSync {
-    let circumstances = circumstances(world);
-    auto_sync(&mut world.app, circumstances)
+    let input = input(world);
+    auto_sync(&mut world.app, input)
 }
 
 pub fn starts(world: &mut World) -> bool {
@@ -110,9 +110,9 @@ fn a_revision_is_attempted_once() {
     let mut world = drifted(json!({})).sync(json!({}));
     assert!(!starts(&mut world));
     world.edit_app(json!({"status": {"sync": {"revision": "next"}}}));
-    let unchanged = Circumstances {
+    let unchanged = AutoSyncInput {
         revisions_may_differ: false,
-        ..circumstances(&world)
+        ..input(&world)
     };
     assert_eq!(auto_sync(&mut world.app, unchanged), AutoSync::Idle);
     assert!(starts(&mut world));
@@ -157,9 +157,9 @@ fn self_healing_is_selective_and_backs_off() {
 #[test]
 fn a_closed_window_defers_to_the_next_minute() {
     let mut world = drifted(json!({}));
-    let closed = Circumstances {
+    let closed = AutoSyncInput {
         window_is_open: false,
-        ..circumstances(&world)
+        ..input(&world)
     };
     assert_eq!(
         auto_sync(&mut world.app, closed),

@@ -7,7 +7,7 @@ use tiphys_argocd::OperationPhase;
 
 use super::waves::hook;
 use super::world::*;
-use crate::{Outcome, Pause, Run};
+use crate::{Pause, Run, StepResult};
 
 const REFUSED: &str =
     "one or more objects failed to apply, reason: ConfigMap/refused is invalid: null";
@@ -157,7 +157,7 @@ fn results_meet_another_writer_without_undoing_it() {
 
     terminate(&mut world);
     assert_eq!(phase_on(&run, &world), Some(OperationPhase::Terminating));
-    run.conclude(Outcome::Succeeded("done".into()), world.now);
+    run.conclude(StepResult::Succeeded("done".into()), world.now);
     assert_eq!(phase_on(&run, &world), Some(OperationPhase::Succeeded));
 
     world.edit_app(json!({"status": {"operationState": {"startedAt": "2030-01-01T00:00:00Z"}}}));

@@ -271,8 +271,8 @@ impl World {
             return Ok(Some(Pause::Watch(wait)));
         }
         let facts = self.facts();
-        let world = facts.surroundings();
-        let outcome = match clear(
+        let world = facts.env();
+        let outcome = match check_operation(
             &app,
             &run,
             world.project,
@@ -313,7 +313,7 @@ impl World {
     /// One pass over the Application's deletion.
     pub fn try_delete(&mut self) -> Result<Option<DeletionAction>, Killed> {
         let app = self.app.clone();
-        let Some(stage) = Stage::of(&app) else {
+        let Some(stage) = DeletionStage::of(&app) else {
             return Ok(None);
         };
         let inventory = Inventory {
@@ -325,7 +325,7 @@ impl World {
             .collect(),
         };
         let facts = self.facts();
-        let world = facts.surroundings();
+        let world = facts.env();
         let mut deletion = Deletion::new(&app, stage, inventory, &world);
         loop {
             match deletion.poll() {
@@ -400,9 +400,9 @@ impl World {
         let cached = self.stale_cache.iter().flat_map(Objects::values);
         let objects = self.git.iter().chain(self.cluster.values()).chain(cached);
         let served = |object: &Value| match object.kind() {
-            "Widget" if !has_widgets => Served::NoSuchVersion { instead: None },
-            kind if CLUSTER_SCOPED.contains(&kind) => Served::ClusterScoped,
-            _ => Served::Namespaced,
+            "Widget" if !has_widgets => Discovered::NoSuchVersion { instead: None },
+            kind if CLUSTER_SCOPED.contains(&kind) => Discovered::ClusterScoped,
+            _ => Discovered::Namespaced,
         };
         let project = json!({"metadata": {"name": "default"}, "spec": self.project});
         Facts {
@@ -517,15 +517,15 @@ struct Facts {
     project: Project,
     cluster: ClusterSecret,
     tracking: Tracking,
-    kinds: HashMap<Gvk, Served>,
+    kinds: HashMap<Gvk, Discovered>,
 }
 
 impl Facts {
-    fn surroundings(&self) -> Surroundings<'_> {
-        Surroundings {
+    fn env(&self) -> SyncEnv<'_> {
+        SyncEnv {
             project: &self.project,
             cluster: &self.cluster,
-            claim: Claim {
+            tracker: Tracker {
                 tracking: &self.tracking,
                 instance: "shop",
             },

@@ -10,18 +10,18 @@ use tiphys_object::{Gvk, Manifest, ObjectKey};
 pub type HealthCheck<'a> = dyn Fn(&Value) -> Result<Option<Health>, String> + Send + Sync + 'a;
 
 /// Facts that were gathered before the step began, and rules that need no I/O.
-pub struct Surroundings<'a> {
+pub struct SyncEnv<'a> {
     pub project: &'a Project,
     pub cluster: &'a ClusterSecret,
-    pub claim: Claim<'a>,
+    pub tracker: Tracker<'a>,
     /// Discovery's word on each kind that the step may touch.
-    pub kinds: &'a HashMap<Gvk, Served>,
+    pub kinds: &'a HashMap<Gvk, Discovered>,
     pub health: &'a HealthCheck<'a>,
 }
 
-impl Surroundings<'_> {
-    pub(crate) fn served(&self, gvk: &Gvk) -> Served {
-        let unasked = || Served::Unknown(format!("{gvk} was not looked up"));
+impl SyncEnv<'_> {
+    pub(crate) fn served(&self, gvk: &Gvk) -> Discovered {
+        let unasked = || Discovered::Unknown(format!("{gvk} was not looked up"));
         self.kinds.get(gvk).cloned().unwrap_or_else(unasked)
     }
 
@@ -54,7 +54,7 @@ impl Surroundings<'_> {
 
 /// What discovery says about a kind at one version.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Served {
+pub enum Discovered {
     Namespaced,
     ClusterScoped,
     /// The group and version exist, without this kind.
@@ -69,18 +69,18 @@ pub enum Served {
 
 /// How one Application recognises its objects.
 #[derive(Clone, Copy, Debug)]
-pub struct Claim<'a> {
+pub struct Tracker<'a> {
     pub tracking: &'a Tracking,
     pub instance: &'a str,
 }
 
-impl Claim<'_> {
+impl Tracker<'_> {
     pub(crate) fn tracks(&self, live: &Value) -> bool {
         self.tracking.owner(live) == Some(self.instance)
     }
 
     /// The other Application that tracks `live`.
-    pub(crate) fn rival<'v>(&self, live: &'v Value) -> Option<&'v str> {
+    pub(crate) fn other_owner<'v>(&self, live: &'v Value) -> Option<&'v str> {
         (self.tracking.owner(live)).filter(|owner| *owner != self.instance)
     }
 
