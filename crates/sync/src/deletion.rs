@@ -10,7 +10,9 @@ use tiphys_argocd::{
 use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey, hide_secrets};
 
 use crate::request::{Confirmed, Seen, Subject};
-use crate::{Discovered, HOOK_STAMP, Propagation, Reply, Request, SyncEnv, Verb, message};
+use crate::{
+    Discovered, FailureKind, HOOK_STAMP, Propagation, Reply, Request, SyncEnv, Verb, message,
+};
 
 /// What an Application's finalizers ask for next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,9 +183,18 @@ impl<'a> Deletion<'a> {
             }
         }
         if let DeletionStage::Cascade(_) = stage {
-            for (gvk, key) in last_synced(app) {
-                if let Some(key) = deletion.address(&gvk, key)
-                    && !inventory.spared.contains(&key)
+            for (gvk, mut key) in last_synced(app) {
+                match env.served(&gvk) {
+                    Discovered::Namespaced => {}
+                    Discovered::ClusterScoped => key.namespace.clear(),
+                    Discovered::Unknown(error) if !inventory.spared.contains(&key) => {
+                        deletion.refusal = Some(error);
+                        continue;
+                    }
+                    _ => continue,
+                }
+                if !inventory.spared.contains(&key)
+                    && env.permits(&key, !key.namespace.is_empty()).is_ok()
                     && keys.insert(key.clone())
                 {
                     deletion.add(gvk, key, None, Origin::Status);
@@ -197,7 +208,8 @@ impl<'a> Deletion<'a> {
                     key.group == kind.group && (kind.kind.is_empty() || key.kind == kind.kind)
                 })
             };
-            deletion.refusal = deletion.unlisted.iter().find(is_used).map(cannot_list);
+            let unlisted = deletion.unlisted.iter().find(is_used).map(cannot_list);
+            deletion.refusal = unlisted.or(deletion.refusal);
         }
         deletion
     }
@@ -206,22 +218,21 @@ impl<'a> Deletion<'a> {
         if let Some(reason) = &self.refusal {
             return self.fail(reason);
         }
-        let failed = self
-            .items
-            .iter()
-            .find_map(|item| match item.subject.confirmed() {
-                // The status may name a kind or a namespace that is out of reach by now.
-                Confirmed::Failed(error) if !matches!(item.origin, Origin::Status) => {
-                    Some((item, error))
-                }
-                _ => None,
-            });
+        let failed = self.items.iter().find_map(|item| {
+            let Confirmed::Failed(failure) = item.subject.confirmed() else {
+                return None;
+            };
+            // The cascade may itself have deleted the RoleBinding that let us into a namespace.
+            let is_out_of_reach =
+                matches!(item.origin, Origin::Status) && failure.kind == FailureKind::Forbidden;
+            (!is_out_of_reach).then_some((item, failure))
+        });
         if let Some((item, error)) = failed {
             let manifest = match &item.origin {
                 Origin::Manifest(hook) => Some(hook),
                 _ => None,
             };
-            return self.fail(&hide_secrets(error.to_owned(), manifest));
+            return self.fail(&hide_secrets(error.to_string(), manifest));
         }
         match self.stage {
             DeletionStage::Hooks(kind) => self.run_hooks(kind),
@@ -463,15 +474,6 @@ impl<'a> Deletion<'a> {
         let stamp = format!("{}/{began}/0/{kind}", metadata.uid);
         hook.set_at(&["metadata", "annotations", HOOK_STAMP], stamp.into());
         hook
-    }
-
-    fn address(&self, gvk: &Gvk, mut key: ObjectKey) -> Option<ObjectKey> {
-        match self.env.served(gvk) {
-            Discovered::Namespaced => {}
-            Discovered::ClusterScoped => key.namespace.clear(),
-            _ => return None,
-        }
-        Some(key)
     }
 }
 

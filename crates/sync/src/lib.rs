@@ -24,7 +24,9 @@ pub use deletion::{
 pub use env::{Discovered, HealthCheck, SyncEnv, Tracker};
 pub use finalizers::match_hook_finalizers;
 pub use gate::{Permission, check_operation, refuse_invalid};
-pub use request::{ApplyMethod, ApplyMode, Propagation, Reply, Request, Verb};
+pub use request::{
+    ApplyMethod, ApplyMode, Failure, FailureKind, Propagation, Reply, Request, Verb,
+};
 pub use run::{Pause, Run, StepResult};
 pub use step::{Action, Observation, Pair, Step, managed_namespace};
 

@@ -1,6 +1,9 @@
 //! Requests to a destination cluster, and what their replies teach about an object.
 
+use std::fmt;
+
 use serde_json::Value;
+use tiphys_argocd::Time;
 use tiphys_argocd::names::finalizer;
 use tiphys_object::{Gvk, Manifest, ObjectKey};
 
@@ -87,7 +90,43 @@ pub enum Reply {
     Deleted,
     /// A precondition did not hold.
     Conflict,
-    Failed(String),
+    /// An apply has to create the object anew, and the old one has been terminating since then.
+    StillTerminating {
+        since: Time,
+    },
+    Failed(Failure),
+}
+
+/// A request that did not succeed. It never says that an object is absent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// A 403: the object is out of our reach.
+    Forbidden,
+    /// The cluster does not serve the kind of an apply, or not yet.
+    KindNotServed,
+    /// Any other refusal, by the server or before the request left. It changed nothing.
+    Refused,
+    /// A time-out, a broken connection or a 5xx. A write may have been carried out.
+    Unanswered,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Reply {
+    pub fn failed(kind: FailureKind, message: impl ToString) -> Self {
+        let message = message.to_string();
+        Self::Failed(Failure { kind, message })
+    }
 }
 
 /// An object that a step may touch, and what is known of it.
@@ -108,7 +147,7 @@ pub(crate) enum Live {
     /// This step has deleted it.
     Deleted,
     /// A request failed, and none is sent again during this step.
-    Failed(String),
+    Failed(Failure),
 }
 
 /// An object as the API server has just shown it. Only this can be deleted.
@@ -122,7 +161,7 @@ pub(crate) enum Confirmed<'a> {
     Absent,
     Present(Seen<'a>),
     Deleted,
-    Failed(&'a str),
+    Failed(&'a Failure),
 }
 
 impl Subject {
@@ -169,7 +208,7 @@ impl Subject {
     pub fn handle_reply(&mut self, reply: Reply) {
         match reply {
             Reply::Object(object) => self.live = Live::Fresh(object),
-            Reply::Applied(_) => self.live = Live::Cached(None),
+            Reply::Applied(_) | Reply::StillTerminating { .. } => self.live = Live::Cached(None),
             Reply::Deleted => self.live = Live::Deleted,
             Reply::Failed(error) => self.live = Live::Failed(error),
             Reply::Conflict if self.conflicts + 1 < MAX_CONFLICTS => {
@@ -178,9 +217,11 @@ impl Subject {
             }
             Reply::Conflict => {
                 let key = &self.key;
-                self.live = Live::Failed(format!(
+                let message = format!(
                     "{key} was changed by someone else each of the {MAX_CONFLICTS} times it was read"
-                ));
+                );
+                let kind = FailureKind::Refused;
+                self.live = Live::Failed(Failure { kind, message });
             }
         }
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tiphys_argocd::{
-    Application, HistoryEntry, Operation, OperationPhase, OperationState, Source, SyncOperation,
-    SyncResult, Time,
+    Application, BackoffError, HistoryEntry, Operation, OperationPhase, OperationState, Retry,
+    Source, SyncOperation, SyncResult, Time,
 };
 
 use crate::message;
@@ -15,6 +15,10 @@ const TIMED_OUT: &str = "operation is terminating due to timeout";
 
 const TOO_LARGE: &str = "The operation's results are too large to store in the Application, so the \
     sync was stopped. Split the Application, or sync with ApplyOutOfSyncOnly=true";
+
+/// So many retries may follow each other at a second's distance.
+const QUICK_RETRIES: i64 = 10;
+const MAX_RETRY_FLOOR: Duration = Duration::from_secs(10);
 
 /// How a step ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,7 +96,7 @@ impl Run {
         let state = &self.state;
         let failed_at = (state.finished_at).filter(|_| state.phase == OperationPhase::Running)?;
         // A malformed back-off ends the operation when its first retry is planned.
-        let wait = state.operation.retry.wait(state.retry_count);
+        let wait = retry_wait(&state.operation.retry, state.retry_count);
         Some(until(failed_at, wait.unwrap_or_default(), now))
     }
 
@@ -241,7 +245,7 @@ impl Run {
     /// `processRequestedAppOperation`, the first wait is already `duration * factor`.
     fn plan_retry(&mut self, failure: &str, now: Timestamp) -> Option<Pause> {
         let attempt = self.state.retry_count.saturating_add(1);
-        let wait = match self.state.operation.retry.wait(attempt) {
+        let wait = match retry_wait(&self.state.operation.retry, attempt) {
             Ok(wait) => wait,
             Err(error) => {
                 let message = format!("{failure} (failed to retry: {error})");
@@ -279,6 +283,14 @@ impl Run {
         self.state.message = message;
         self.state.finished_at = Some(now.into());
     }
+}
+
+/// The wait that the policy asks for, but no less than a floor that grows once the first retries have
+/// failed. A back-off of 0 with no limit would otherwise write to the hub without pause for ever.
+fn retry_wait(retry: &Retry, attempt: i64) -> Result<Duration, BackoffError> {
+    let beyond = u32::try_from(attempt.saturating_sub(QUICK_RETRIES).max(0)).unwrap_or(u32::MAX);
+    let floor = Duration::from_secs(2u64.saturating_pow(beyond)).min(MAX_RETRY_FLOOR);
+    Ok(retry.wait(attempt)?.max(floor))
 }
 
 fn under_way(app: &Application) -> Option<&OperationState> {

@@ -1,25 +1,20 @@
 //! Applies one manifest, with the effects and the messages of the kubectl that stock embeds.
 
-use std::time::{Duration, Instant};
-
 use serde_json::Value;
+use tiphys_argocd::Time;
 use tiphys_argocd::names::annotation::LAST_APPLIED;
-use tiphys_client::{Backoff, Error, ObjectPath, PatchType, Propagation, Request, redact};
+use tiphys_client::{Error, ObjectPath, PatchType, Propagation, Request, redact};
 use tiphys_diff::FIELD_MANAGER;
 use tiphys_diff::apply::{
     PatchKind, last_applied_managers, migration_patch, object_to_create, patch,
 };
 use tiphys_object::{Gvk, Manifest};
-use tiphys_ownership::{ClusterPermit, NotOwner};
+use tiphys_ownership::ClusterPermit;
 
 use super::{ClusterWriter, key_of, preconditions, scoped};
 
 /// How often a write is decided anew after the object changed under it.
 pub(super) const CONFLICT_RETRIES: u32 = 5;
-/// How long a forced object may take to go before it is created again.
-const DELETION_WAIT: Duration = Duration::from_secs(300);
-/// API servers that run as several instances take 5 s to establish a CRD, and busy ones longer.
-const CRD_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ApplyOptions {
@@ -48,26 +43,35 @@ pub struct Applied {
     pub object: Option<Value>,
 }
 
-/// A failed apply. Its text is the message for the sync result, and holds no Secret's value.
+/// Why a manifest was not applied. The text is the message for the sync result, and holds no
+/// Secret's value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{context}{cause}")]
-pub struct ApplyError {
-    context: String,
-    pub cause: Error,
+pub enum ApplyError {
+    /// The object has to be created anew, and the old one has not gone yet. Apply it again later.
+    #[error("the object is still being deleted")]
+    StillTerminating { since: Time },
+    /// Worth another try if the kind's CRD is new.
+    #[error("{0}")]
+    KindNotServed(String),
+    #[error("{context}{cause}")]
+    Failed { context: String, cause: Error },
 }
 
 impl ApplyError {
-    pub(super) fn during(context: impl Into<String>) -> impl FnOnce(Error) -> Self {
-        |cause| Self {
-            context: context.into(),
-            cause,
+    pub(super) fn during<E: Into<Self>>(context: impl Into<String>) -> impl FnOnce(E) -> Self {
+        |error| match error.into() {
+            Self::Failed { cause, .. } => Self::Failed {
+                context: context.into(),
+                cause,
+            },
+            other => other,
         }
     }
 }
 
 impl From<Error> for ApplyError {
     fn from(cause: Error) -> Self {
-        Self {
+        Self::Failed {
             context: String::new(),
             cause,
         }
@@ -75,7 +79,7 @@ impl From<Error> for ApplyError {
 }
 
 impl ClusterWriter {
-    /// After a CRD it waits for its kind to be served.
+    /// Waits for nothing but its own requests: what takes longer is an [`ApplyError`].
     pub async fn apply(
         &self,
         permit: &ClusterPermit,
@@ -86,7 +90,7 @@ impl ClusterWriter {
             .path(&manifest.gvk(), manifest.namespace(), manifest.name())
             .await
         {
-            Err(error) if error.is_not_found() => return Err(no_mapping(manifest).into()),
+            Err(error) if error.is_not_found() => return Err(no_mapping(manifest)),
             path => path?,
         };
         let task = Task {
@@ -97,9 +101,17 @@ impl ClusterWriter {
             options,
         };
         // Boxed, because it is large and callers run many side by side.
-        Box::pin(task.run()).await.map_err(|error| ApplyError {
-            cause: redact(error.cause, manifest),
-            ..error
+        Box::pin(task.run()).await.map_err(|error| match error {
+            // One instance of the API server can lag behind another's discovery.
+            ApplyError::Failed {
+                cause: Error::Api(status),
+                ..
+            } if status.code == 404 && status.details.name.is_empty() => no_mapping(manifest),
+            ApplyError::Failed { context, cause } => ApplyError::Failed {
+                context,
+                cause: redact(cause, manifest),
+            },
+            other => other,
         })
     }
 }
@@ -141,13 +153,6 @@ impl Task<'_> {
         if let Some(reconciled) = reconciled {
             applied.message = format!("{reconciled}. {}", applied.message);
         }
-        if let Some(crd) = applied
-            .object
-            .as_ref()
-            .filter(|object| object.key().is_crd())
-        {
-            let _ = tokio::time::timeout(CRD_WAIT, self.wait_until_served(crd)).await;
-        }
         Ok(applied)
     }
 
@@ -168,6 +173,9 @@ impl Task<'_> {
             };
             if self.options.dry_run {
                 return Ok(self.outcome("configured", None));
+            }
+            if self.may_recreate() {
+                check_not_terminating(&live)?;
             }
             let unannotated = live.annotation(LAST_APPLIED).is_none();
             let mut applied = match self.patch(live).await {
@@ -294,7 +302,7 @@ impl Task<'_> {
             return Ok(self.outcome("created", self.write(self.post(&self.target, "")).await?));
         };
         if self.may_recreate() && !self.options.dry_run {
-            self.delete_and_wait(live).await?;
+            self.delete(live, &self.target).await?;
             let mut applied =
                 self.outcome("replaced", self.write(self.post(&self.target, "")).await?);
             let place = match self.path.collection.namespace.as_str() {
@@ -339,26 +347,20 @@ impl Task<'_> {
         ))
     }
 
-    async fn recreate_or_restore(&self) -> Result<Value, Error> {
-        let original = self.live().await?;
+    async fn recreate_or_restore(&self) -> Result<Value, ApplyError> {
+        let (original, replacement) = (self.live().await?, object_to_create(self.target.clone()));
         if let Some(original) = &original {
-            self.delete_and_wait(original.clone()).await?;
+            self.delete(original.clone(), &replacement).await?;
         }
-        let created = self
-            .writer
-            .send(
-                self.permit,
-                self.post(&object_to_create(self.target.clone()), FIELD_MANAGER)?,
-            )
-            .await;
-        let (Err(refusal @ Error::Api(_)), Some(original)) = (&created, original) else {
-            return created;
+        let create = async |object: &Value| {
+            let request = self.post(object, FIELD_MANAGER)?;
+            self.writer.send(self.permit, request).await
         };
-        match self
-            .writer
-            .send(self.permit, self.post(&original, FIELD_MANAGER)?)
-            .await
-        {
+        let created = create(&replacement).await;
+        let (Err(refusal @ Error::Api(_)), Some(original)) = (&created, original) else {
+            return Ok(created?);
+        };
+        Ok(match create(&original).await {
             Err(error @ Error::Api(_)) => Err(Error::Invalid(format!(
                 "an error occurred force-replacing the existing object with the newly provided one:\n\n{}.\n\n\
                  Additionally, an error occurred attempting to restore the original object:\n\n{}",
@@ -366,61 +368,43 @@ impl Task<'_> {
                 redact(error, &original)
             ))),
             restored => restored.and(created),
-        }
+        }?)
     }
 
-    /// Deletes this very object, and waits until its name is free or is another's.
-    pub(super) async fn delete_and_wait(&self, mut live: Value) -> Result<(), Error> {
-        let (uid, began) = (live.uid().to_owned(), Instant::now());
-        let mut pause = Backoff::up_to(Duration::from_secs(1));
-        loop {
-            if live.is_terminating() {
-                if self.permit.permit().is_draining() {
-                    return Err(NotOwner::HandingOff.into());
-                }
-                tokio::time::sleep(pause.next_wait()).await;
-            } else if let Err(error) = self
-                .writer
-                .remove(
-                    self.permit,
-                    &self.path,
-                    &preconditions(&live),
-                    Propagation::Background,
-                )
-                .await
+    /// Deletes this very object to make room for `replacement`. `Ok` means that it has gone.
+    pub(super) async fn delete(
+        &self,
+        mut live: Value,
+        replacement: &Value,
+    ) -> Result<(), ApplyError> {
+        check_not_terminating(&live)?;
+        // What outlives this call cannot be restored, so the server judges its replacement first.
+        if !live.list_at(&["metadata", "finalizers"]).is_empty() || live.is_kind("", "Pod") {
+            let trial = self.post(replacement, FIELD_MANAGER)?.dry_run();
+            let refusal = self.writer.exchange(self.permit, &trial).await.err();
+            if let Some(refusal) = refusal.filter(|it| !is_due_to_the_old_object(it)) {
+                return Err(refusal.into());
+            }
+        }
+        let uid = live.uid().to_owned();
+        for _ in 0..=CONFLICT_RETRIES {
+            let only_if = preconditions(&live);
+            let removal =
+                self.writer
+                    .remove(self.permit, &self.path, &only_if, Propagation::Background);
+            if let Err(error) = removal.await
                 && !(error.is_conflict() || error.is_not_found())
             {
-                return Err(error);
+                return Err(error.into());
             }
             match self.live().await?.filter(|next| next.uid() == uid) {
                 None => return Ok(()),
-                Some(_) if began.elapsed() > DELETION_WAIT => {
-                    return Err(Error::Invalid(
-                        "timed out waiting for the object to be deleted".into(),
-                    ));
-                }
                 Some(next) => live = next,
             }
+            check_not_terminating(&live)?;
         }
-    }
-
-    /// Being in discovery implies being established, and is what the CRD's objects need.
-    async fn wait_until_served(&self, crd: &Value) {
-        let versions = crd
-            .list_at(&["spec", "versions"])
-            .iter()
-            .filter(|version| version["served"] == true);
-        for version in versions {
-            let gvk = Gvk {
-                group: crd.str_at(&["spec", "group"]).into(),
-                version: version.str_at(&["name"]).into(),
-                kind: crd.str_at(&["spec", "names", "kind"]).into(),
-            };
-            let mut pause = Backoff::up_to(Duration::from_secs(2));
-            while self.writer.cluster.resolve(&gvk).await.is_err() {
-                tokio::time::sleep(pause.next_wait()).await;
-            }
-        }
+        let message = "the object was changed by someone else each time it was to be deleted";
+        Err(Error::Invalid(message.into()).into())
     }
 
     /// A dry run takes the cache's word, unless it has to learn what another user may read.
@@ -528,13 +512,27 @@ impl Task<'_> {
             self.path.name,
             self.source()
         );
-        ApplyError { context, cause }
+        ApplyError::Failed { context, cause }
     }
 }
 
-fn no_mapping(manifest: &Value) -> Error {
+fn check_not_terminating(live: &Value) -> Result<(), ApplyError> {
+    let since = Time::parse(live.str_at(&["metadata", "deletionTimestamp"]));
+    since.map_or(Ok(()), |since| Err(ApplyError::StillTerminating { since }))
+}
+
+/// Whether a trial create failed only because the old object holds the name, a port or the quota.
+fn is_due_to_the_old_object(refusal: &Error) -> bool {
+    let text = refusal.to_string();
+    refusal.is_already_exists()
+        || ["already allocated", "exceeded quota"]
+            .iter()
+            .any(|it| text.contains(it))
+}
+
+fn no_mapping(manifest: &Value) -> ApplyError {
     let (name, kind) = (manifest.name(), manifest.kind());
-    Error::Invalid(format!(
+    ApplyError::KindNotServed(format!(
         "resource mapping not found for name: {name:?} namespace: {:?} from \"{}/{name}\": no matches for kind {kind:?} in version {:?}\n\
          ensure CRDs are installed first",
         manifest.namespace(),

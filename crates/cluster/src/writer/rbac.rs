@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use serde_json::{Value, json};
-use tiphys_client::{Error, Request, Resource};
+use tiphys_client::{Request, Resource};
 use tiphys_object::Manifest;
 
 use super::apply::{ApplyError, CONFLICT_RETRIES, Task};
@@ -30,7 +30,9 @@ impl Task<'_> {
         let mut conflicts = 0;
         loop {
             match self.reconcile_once().await {
-                Err(error) if error.code() == Some(409) && conflicts < CONFLICT_RETRIES => {
+                Err(ApplyError::Failed { cause, .. })
+                    if cause.code() == Some(409) && conflicts < CONFLICT_RETRIES =>
+                {
                     conflicts += 1
                 }
                 outcome => return outcome.map_err(ApplyError::during(context)),
@@ -38,7 +40,7 @@ impl Task<'_> {
         }
     }
 
-    async fn reconcile_once(&self) -> Result<String, Error> {
+    async fn reconcile_once(&self) -> Result<String, ApplyError> {
         let live = self.live().await?;
         let done = self.outcome("reconciled", None).message;
         let Some(plan) = plan(&self.target, live.as_ref()) else {
@@ -55,9 +57,9 @@ impl Task<'_> {
                     .exchange(self.permit, &self.post(&plan.object, "")?.dry_run())
                     .await;
                 if let Some(error) = trial.err().filter(|error| !error.is_already_exists()) {
-                    return Err(error);
+                    return Err(error.into());
                 }
-                self.delete_and_wait(live).await?;
+                self.delete(live, &plan.object).await?;
             }
             let request = match plan.action {
                 Action::Update => Request::update(&self.path, &plan.object),

@@ -260,31 +260,44 @@ async fn a_binding_follows_its_role_and_survives_a_bad_one() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_crd_that_is_slow_to_be_established_is_waited_for() -> Result<()> {
+async fn a_forced_object_that_lingers_is_not_waited_for_nor_lost_to_a_bad_manifest() -> Result<()> {
     let place = Place::new()?;
-    let (cache, group) = (place.watch(&[]), format!("{}.test", place.namespace));
-    // A CRD is not established while another has its short name.
-    let (mut rival, mut crd) = (widget_crd(&group, &["v1"]), widget_crd(&group, &["v1"]));
-    rival["metadata"]["name"] = format!("rivals.{group}").into();
-    rival["spec"]["names"] = json!({"kind": "Rival", "plural": "rivals", "shortNames": ["w"]});
-    crd["spec"]["names"]["shortNames"] = json!(["w"]);
-    apply(&cache, &rival, CLIENT_SIDE).await;
+    let (cache, maps) = (place.watch(&[]), place.objects("ConfigMap"));
+    let frozen = |data| {
+        let fields = json!({"immutable": true, "data": data});
+        with(place.manifest("v1", "ConfigMap", "a", "web"), fields)
+    };
+    apply(&cache, &frozen(json!({"a": "1"})), CLIENT_SIDE).await;
+    maps.patch(
+        "a",
+        &json!({"metadata": {"finalizers": ["example.com/slow"]}}),
+    )?;
 
-    let slow = tokio::time::timeout(Duration::from_secs(6), apply(&cache, &crd, CLIENT_SIDE));
-    assert!(slow.await.is_err(), "the apply did not wait");
-    rival["spec"]["names"]["shortNames"] = json!(["r"]);
-    apply(&cache, &rival, CLIENT_SIDE).await;
-    apply(&cache, &crd, CLIENT_SIDE).await;
-    let widget = place.manifest(&format!("{group}/v1"), "Widget", "w", "web");
-    assert_eq!(
-        apply(&cache, &widget, CLIENT_SIDE).await,
-        format!("widget.{group}/w created")
-    );
+    let refusal = apply(&cache, &frozen(json!({"bad key": "2"})), FORCE).await;
+    assert!(refusal.contains("a valid config key"), "{refusal}");
+    assert!(!maps.get("a")?.is_terminating());
+
+    let second = frozen(json!({"a": "2"}));
+    for options in [
+        FORCE,
+        FORCE,
+        ApplyOptions {
+            force: true,
+            ..REPLACE
+        },
+    ] {
+        assert_eq!(
+            apply(&cache, &second, options).await,
+            "the object is still being deleted"
+        );
+    }
+    maps.patch("a", &json!({"metadata": {"finalizers": null}}))?;
+    assert_eq!(apply(&cache, &second, FORCE).await, "configmap/a created");
     Ok(())
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_crd_is_usable_at_once_and_is_never_recreated() -> Result<()> {
+async fn a_crd_becomes_usable_and_is_never_recreated() -> Result<()> {
     let place = Place::new()?;
     let (cache, group) = (place.watch(&[]), format!("{}.test", place.namespace));
     let (mut crd, widget) = (
@@ -301,10 +314,16 @@ async fn a_crd_is_usable_at_once_and_is_never_recreated() -> Result<()> {
         apply(&cache, &crd, CLIENT_SIDE).await,
         format!("customresourcedefinition.apiextensions.k8s.io/widgets.{group} created")
     );
-    assert_eq!(
-        apply(&cache, &widget, CLIENT_SIDE).await,
-        format!("widget.{group}/w created")
-    );
+    let (writer, deadline) = (cache.live.writer(None, None), Instant::now() + PATIENCE);
+    let created = loop {
+        match writer.apply(&permit(), &widget, &CLIENT_SIDE).await {
+            Err(ApplyError::KindNotServed(_)) if Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            other => break other?.message,
+        }
+    };
+    assert_eq!(created, format!("widget.{group}/w created"));
 
     assert_eq!(
         apply(

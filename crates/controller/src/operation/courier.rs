@@ -6,9 +6,9 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tiphys_argocd::Application;
 use tiphys_client::{Error, Preconditions};
-use tiphys_cluster::{ApplyOptions, ClusterWriter, Method};
+use tiphys_cluster::{ApplyError, ApplyOptions, ClusterWriter, Method};
 use tiphys_ownership::{ClusterPermit, NotOwner};
-use tiphys_sync::{ApplyMethod, ApplyMode, Propagation, Reply, Request, Verb};
+use tiphys_sync::{ApplyMethod, ApplyMode, FailureKind, Propagation, Reply, Request, Verb};
 
 use crate::visit::{Visit, VisitError};
 use crate::world::Scope;
@@ -73,7 +73,7 @@ impl Courier {
             Err(error) if error.is_not_found() && !matches!(request.verb, Verb::Create(_)) => {
                 Reply::Object(None)
             }
-            Err(error) => Reply::Failed(error.to_string()),
+            Err(error) => Reply::failed(failure_kind(&error), error),
         };
         Ok((request, reply))
     }
@@ -91,8 +91,19 @@ impl Courier {
                 .await
             {
                 Ok(applied) => Reply::Applied(applied.message),
-                Err(error) if matches!(error.cause, Error::NotOwner(_)) => return Err(error.cause),
-                Err(error) => Reply::Failed(error.to_string()),
+                Err(error) => match &error {
+                    ApplyError::Failed {
+                        cause: cause @ Error::NotOwner(_),
+                        ..
+                    } => return Err(cause.clone()),
+                    ApplyError::Failed { cause, .. } => Reply::failed(failure_kind(cause), &error),
+                    ApplyError::KindNotServed(_) => {
+                        Reply::failed(FailureKind::KindNotServed, error)
+                    }
+                    ApplyError::StillTerminating { since } => {
+                        Reply::StillTerminating { since: *since }
+                    }
+                },
             },
             Verb::Create(manifest) => Reply::Object(Some(writer.create(permit, manifest).await?)),
             Verb::SetFinalizers {
@@ -126,6 +137,16 @@ impl Courier {
                 Reply::Deleted
             }
         })
+    }
+}
+
+fn failure_kind(error: &Error) -> FailureKind {
+    match (error, error.code()) {
+        (_, Some(403)) => FailureKind::Forbidden,
+        (Error::Unreachable { .. } | Error::Malformed(_), _) | (_, Some(408 | 500..)) => {
+            FailureKind::Unanswered
+        }
+        _ => FailureKind::Refused,
     }
 }
 

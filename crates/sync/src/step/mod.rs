@@ -4,6 +4,7 @@
 //! is called again after each batch of replies, and falls through whatever it has already done.
 
 mod admit;
+mod apply;
 mod closing;
 mod observe;
 mod order;
@@ -60,7 +61,8 @@ impl Observation {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Send these, in any order or at once, and pass each reply to [`Step::handle_reply`].
+    /// Send these, in any order or at once, and pass each reply to [`Step::handle_reply`]. The next
+    /// poll asks again for any that were left out.
     Send(Vec<Request>),
     /// Store [`Step::run`], then call [`Step::handle_stored`].
     Store,
@@ -190,12 +192,25 @@ impl<'a> Step<'a> {
             return;
         };
         match &request.verb {
-            Verb::Apply { mode, .. } => wave::note_apply(task, mode, self.sync.dry_run, reply),
+            Verb::Apply { mode, .. } => apply::note_reply(task, mode, self.sync.dry_run, reply),
             _ => task.subject.handle_reply(reply),
         }
     }
 
     pub fn run(&self) -> &Run {
+        self.run
+    }
+
+    /// The run with the results of all replies so far, to store in the middle of a long wave. Call
+    /// [`Self::handle_stored`] afterwards.
+    pub fn checkpoint(&mut self) -> &Run {
+        // A successor takes any stored result to mean that the dry run has passed.
+        if !matches!(
+            self.stage,
+            Stage::Admitting | Stage::CreatingNamespace(_) | Stage::DryRun
+        ) {
+            self.publish_results();
+        }
         self.run
     }
 
@@ -205,7 +220,7 @@ impl<'a> Step<'a> {
         let was_terminating = self.run.is_terminating();
         self.run.handle_stored(app);
         for task in &mut self.tasks {
-            task.is_outcome_stored = task.is_finished();
+            task.is_outcome_stored = task.is_outcome_published;
         }
         if self.run.is_terminating() && !was_terminating {
             self.stage = Stage::Terminating;
@@ -252,6 +267,9 @@ impl<'a> Step<'a> {
     /// Copies the tasks' results into the operation state. Results outlive their tasks, as that of
     /// a prune does.
     fn publish_results(&mut self) {
+        for task in &mut self.tasks {
+            task.is_outcome_published = task.is_finished();
+        }
         let results = &mut self.run.state.sync_result.get_or_insert_default().resources;
         let positions = results.iter().enumerate();
         let positions: HashMap<_, _> = positions

@@ -34,6 +34,9 @@ impl Step<'_> {
         if self.sync.dry_run {
             return Continue(Stage::DryRun);
         }
+        if let Some(wave) = self.unfinished_wave().filter(|_| has_begun) {
+            return Continue(Stage::Running(wave));
+        }
         if has_begun || !self.select(Task::has_failed).is_empty() {
             return Continue(Stage::Observing);
         }
@@ -46,6 +49,34 @@ impl Step<'_> {
             missing
                 .first()
                 .map_or(Stage::DryRun, |id| Stage::CreatingNamespace(*id)),
+        )
+    }
+
+    /// The wave that an earlier step began and did not get through. The rest of it must not wait
+    /// for the health of the first part, which may depend on it.
+    fn unfinished_wave(&self) -> Option<Vec<Id>> {
+        let is_regular = |task: &Task| task.phase != SyncPhase::SyncFail;
+        let tasks = || self.tasks.iter().filter(|task| !task.is_dropped);
+        let slot = tasks()
+            .find(|task| is_regular(task) && task.is_pending())?
+            .slot();
+        let wave = || tasks().filter(|task| task.slot() == slot);
+        let is_carried_out =
+            |task: &Task| (task.result.status).is_some_and(|it| it != ResultCode::SyncFailed);
+        // Prunes go first, so one that is pending after an apply has only just turned up.
+        let has_only_new_prunes = wave().any(|task| !task.is_prune() && task.has_result())
+            && wave().all(|task| task.is_prune() || !task.is_pending());
+        let stops_the_wave = |task: &Task| match task.slot() == slot {
+            true => {
+                task.is_prune() && task.has_failed()
+                    || task.result.hook_phase == Some(OperationPhase::Error)
+            }
+            false => {
+                task.is_running() || task.has_failed() || !is_regular(task) && task.has_result()
+            }
+        };
+        (wave().any(is_carried_out) && !has_only_new_prunes && !tasks().any(stops_the_wave)).then(
+            || self.select(|task| task.slot() == slot && (task.is_pending() || task.has_result())),
         )
     }
 

@@ -145,6 +145,7 @@ impl Planner<'_> {
         for task in tasks {
             if let Some(result) = results.get(&(task.result.key(), Some(task.phase))) {
                 task.result = (*result).clone();
+                task.is_outcome_published = task.is_finished();
                 task.is_outcome_stored = task.is_finished();
             }
         }

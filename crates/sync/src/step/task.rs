@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tiphys_argocd::{
     Directives, HookDeletePolicy, HookType, OperationPhase, ResourceResult, ResultCode, SyncPhase,
+    Time,
 };
 use tiphys_object::{Manifest, ObjectKey, hide_secrets};
 
@@ -18,11 +19,15 @@ pub(super) struct Task {
     /// Its entry in the operation's results, which exists only once it has a status or a progress.
     /// Like stock's, it names the destination namespace even for a cluster-scoped target.
     pub result: ResourceResult,
+    /// Whether a final progress has been copied into the operation state.
+    pub is_outcome_published: bool,
     /// Whether a final progress is known to be stored.
     pub is_outcome_stored: bool,
     /// Why the object cannot be applied, if that is no reason to refuse the whole sync.
     pub missing_kind: Option<MissingKind>,
     pub is_dry_run_done: bool,
+    /// What this step's apply came to, if that has not settled the task.
+    pub setback: Option<Setback>,
     /// It has turned out to need no doing, and is left out from here on.
     pub is_dropped: bool,
 }
@@ -45,6 +50,17 @@ pub(super) enum MissingKind {
     Permitted,
     /// Its scope is unknown, and with it the project's verdict. The task fails with this message.
     Unchecked(String),
+}
+
+/// An apply that neither succeeded nor failed for good.
+#[derive(Clone, Debug)]
+pub(super) enum Setback {
+    /// The old object must go first.
+    Terminating { since: Time },
+    /// With the message to fail with, unless the kind's CRD is only just being established.
+    KindNotServed(String),
+    /// A hook may have been created all the same. Failing would run it again in the next attempt.
+    Unanswered { message: String, tries: u8 },
 }
 
 impl Task {
@@ -75,9 +91,11 @@ impl Task {
                 ..ResourceResult::default()
             },
             subject: Subject::new(gvk, key, live),
+            is_outcome_published: false,
             is_outcome_stored: false,
             missing_kind: None,
             is_dry_run_done: false,
+            setback: None,
             is_dropped: false,
         }
     }

@@ -4,20 +4,18 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use serde_json::Value;
-use tiphys_argocd::names::{annotation, finalizer};
+use tiphys_argocd::names::finalizer;
 use tiphys_argocd::{Directives, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase, Time};
 use tiphys_object::Manifest;
 
 use super::closing::HookCleanup;
 use super::observe::{ALL_TASKS_RUN, SLOW_POLL, success};
 use super::plan::is_prunable;
-use super::task::{MissingKind, Task};
+use super::task::Task;
 use super::{Action, Flow, Id, Stage, Step};
 use crate::request::{Confirmed, Live};
 use crate::run::until;
-use crate::{ApplyMethod, ApplyMode, HOOK_STAMP, Pause, Propagation, Reply, StepResult, Verb};
-
-const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
+use crate::{HOOK_STAMP, Pause, Propagation, StepResult, Verb};
 
 impl Step<'_> {
     pub(super) fn run_wave(&mut self, wave: Vec<Id>) -> Flow<Stage> {
@@ -116,6 +114,9 @@ impl Step<'_> {
         let kinds: Vec<_> = applies.chunk_by(|a, b| kind(a) == kind(b)).collect();
         for same_kind in kinds {
             self.each(same_kind, Self::apply)?;
+            if let Some(wait) = self.await_setbacks(same_kind)? {
+                return Continue(Some(wait));
+            }
         }
         Continue(None)
     }
@@ -145,7 +146,7 @@ impl Step<'_> {
         let task = &self.tasks[id];
         let (status, message) = match (task.subject.confirmed(), self.reason_to_spare(task)) {
             (Confirmed::Absent | Confirmed::Deleted, _) => (ResultCode::Pruned, "pruned"),
-            (Confirmed::Failed(error), _) => (ResultCode::SyncFailed, error),
+            (Confirmed::Failed(error), _) => (ResultCode::SyncFailed, error.message.as_str()),
             (_, Some(reason)) => (ResultCode::PruneSkipped, reason),
             (Confirmed::Unread, None) => return Some(Verb::Read),
             (Confirmed::Present(seen), None) => {
@@ -178,7 +179,7 @@ impl Step<'_> {
     /// Clears away what an earlier run left under the hook's name.
     fn delete_old_hook(&mut self, id: Id) -> Option<Verb> {
         let task = &self.tasks[id];
-        if task.missing_kind.is_some() {
+        if task.missing_kind.is_some() || task.setback.is_some() {
             return None;
         }
         let seen = match task.subject.confirmed() {
@@ -244,90 +245,4 @@ impl Step<'_> {
         }
         is_ours
     }
-
-    fn apply(&mut self, id: Id) -> Option<Verb> {
-        if let Some(MissingKind::Unchecked(reason)) = self.tasks[id].missing_kind.clone() {
-            self.tasks[id].report(ResultCode::SyncFailed, reason);
-            return None;
-        }
-        if self.adopt(id) {
-            return None;
-        }
-        self.apply_verb(id, false)
-    }
-
-    pub(super) fn apply_verb(&self, id: Id, dry_run: bool) -> Option<Verb> {
-        let task = &self.tasks[id];
-        let target = task.target()?;
-        let (options, own) = (self.sync.options(), target.sync_options());
-        let live = task.subject.object().map(Value::sync_options);
-        let is_marked = |option| own.has(option) || live.is_some_and(|live| live.has(option));
-        let method = if options.has("Replace=true") || is_marked("Replace=true") {
-            ApplyMethod::Replace
-        } else if !dry_run
-            && !own.has("ServerSideApply=false")
-            && (options.has("ServerSideApply=true") || own.has("ServerSideApply=true"))
-        {
-            ApplyMethod::ServerSide {
-                migrate_from: self.manager_to_migrate(task),
-            }
-        } else {
-            ApplyMethod::ClientSide
-        };
-        let mut manifest = target.clone();
-        match task.subject.key.namespace.as_str() {
-            "" => drop(manifest.remove_at(&["metadata", "namespace"])),
-            namespace => manifest.set_at(&["metadata", "namespace"], namespace.into()),
-        }
-        let mode = ApplyMode {
-            method,
-            force: self.sync.is_forced() || is_marked("Force=true"),
-            dry_run,
-        };
-        Some(Verb::Apply { manifest, mode })
-    }
-
-    /// The client-side manager whose fields a server-side apply should take over, if it has any.
-    fn manager_to_migrate(&self, task: &Task) -> Option<String> {
-        let named = (self.app.metadata).annotation(annotation::CLIENT_SIDE_APPLY_MIGRATION_MANAGER);
-        let manager = named
-            .filter(|name| !name.is_empty())
-            .unwrap_or(KUBECTL_MANAGER);
-        let entries = task
-            .subject
-            .object()?
-            .list_at(&["metadata", "managedFields"]);
-        let has_fields =
-            (entries.iter()).any(|it| it["manager"] == manager && it["operation"] == "Update");
-        let migrates = !self.sync.options().has("ClientSideApplyMigration=false");
-        (has_fields && migrates).then(|| manager.to_owned())
-    }
-}
-
-/// The dry run before a real sync leaves a result only where it fails.
-pub(super) fn note_apply(task: &mut Task, mode: &ApplyMode, is_dry_run: bool, reply: Reply) {
-    task.is_dry_run_done = true;
-    match reply {
-        Reply::Applied(message) if is_dry_run => {
-            task.result.status = Some(ResultCode::Synced);
-            task.note(Some(OperationPhase::Succeeded), message);
-        }
-        Reply::Applied(_) if mode.dry_run => {}
-        Reply::Applied(message) => task.report(ResultCode::Synced, message),
-        Reply::Failed(error) => task.report(ResultCode::SyncFailed, explain(error)),
-        Reply::Object(_) | Reply::Deleted | Reply::Conflict => {
-            task.report(ResultCode::SyncFailed, "the apply was not carried out");
-        }
-    }
-    if !mode.dry_run {
-        // Even an apply that failed may have landed.
-        task.subject.live = Live::Cached(None);
-    }
-}
-
-fn explain(mut error: String) -> String {
-    if error.contains("metadata.annotations: Too long") {
-        error.push_str(". The object is too large for client-side apply: use ServerSideApply=true");
-    }
-    error
 }

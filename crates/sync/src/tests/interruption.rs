@@ -122,6 +122,9 @@ fn an_interrupted_sync_succeeds_with_each_hook_run_once_and_one_history_entry() 
         "create Job/twice",
     ];
     check_every_interruption(&start, "Succeeded", &created);
+    let mut storing = start.clone();
+    storing.stores_as_it_goes = true;
+    check_every_interruption(&storing, "Succeeded", &created);
     let mut world = start.clone();
     world.finish();
     assert_eq!(

@@ -6,5 +6,6 @@ mod interruption;
 mod lifecycle;
 mod property;
 mod safety;
+mod setbacks;
 mod waves;
 mod world;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
     Application, ClusterSecret, Condition, Directives, Health, HealthStatus, OperationState,
-    Project, Tracking,
+    Project, Time, Tracking,
 };
 use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
 
@@ -102,6 +102,14 @@ pub struct World {
     pub killed_at: Option<usize>,
     /// Done by someone else just ahead of the controller's next delete.
     pub before_delete: Option<fn(&mut World)>,
+    /// The next writes are carried out, and this many replies are lost.
+    pub lost_replies: usize,
+    /// While set, each GET fails.
+    pub reads_fail: Option<FailureKind>,
+    /// While set, a CRD does not make its kind served.
+    pub crds_are_slow: bool,
+    /// Whether each reply is stored before the next request is sent.
+    pub stores_as_it_goes: bool,
     version: u64,
 }
 
@@ -135,6 +143,10 @@ impl World {
             log: Vec::new(),
             killed_at: None,
             before_delete: None,
+            lost_replies: 0,
+            reads_fail: None,
+            crds_are_slow: false,
+            stores_as_it_goes: false,
             version: 0,
         }
     }
@@ -286,6 +298,11 @@ impl World {
                 let mut step = Step::new(&app, &mut run, self.observe(), &world, delay, now);
                 loop {
                     match step.poll() {
+                        Action::Send(requests) if self.stores_as_it_goes => {
+                            self.store_checkpoint(&mut step)?;
+                            step.handle_reply(&requests[0], self.serve(&requests[0])?);
+                            self.store_checkpoint(&mut step)?;
+                        }
                         Action::Send(requests) => {
                             for request in requests {
                                 step.handle_reply(&request, self.serve(&request)?);
@@ -303,6 +320,12 @@ impl World {
         let pause = run.conclude(outcome, now);
         self.store(run.put_on(&self.app).unwrap())?;
         Ok(pause)
+    }
+
+    fn store_checkpoint(&mut self, step: &mut Step) -> Result<(), Killed> {
+        self.store(step.checkpoint().put_on(&self.app).unwrap())?;
+        step.handle_stored(&self.app);
+        Ok(())
     }
 
     pub fn ask_for_deletion(&mut self, finalizers: &[&str]) {
@@ -395,7 +418,7 @@ impl World {
     }
 
     fn facts(&self) -> Facts {
-        let has_widgets = self.cluster.keys().any(ObjectKey::is_crd);
+        let has_widgets = self.cluster.keys().any(ObjectKey::is_crd) && !self.crds_are_slow;
         let namespace = plain("Namespace/web");
         let cached = self.stale_cache.iter().flat_map(Objects::values);
         let objects = self.git.iter().chain(self.cluster.values()).chain(cached);
@@ -448,18 +471,43 @@ impl World {
         let name = label(&request.key);
         let lower = name.to_lowercase();
         let (verb, reply) = match (&request.verb, self.cluster.get(&request.key).cloned()) {
-            (Verb::Read, live) => return Ok(Reply::Object(live)),
+            (Verb::Read, live) => {
+                let failure = self
+                    .reads_fail
+                    .map(|kind| Reply::failed(kind, "the GET failed"));
+                return Ok(failure.unwrap_or(Reply::Object(live)));
+            }
             (Verb::Apply { mode, .. }, _) if mode.dry_run && name.contains("malformed") => {
-                return Ok(Reply::Failed(format!("{name} is malformed")));
+                return Ok(Reply::failed(
+                    FailureKind::Refused,
+                    format!("{name} is malformed"),
+                ));
             }
             (Verb::Apply { mode, .. }, _) if mode.dry_run => {
                 return Ok(Reply::Applied(format!("{lower} created (dry run)")));
             }
             (Verb::Apply { manifest, .. }, _) if name.contains("refused") => {
-                return Ok(Reply::Failed(format!(
-                    "{name} is invalid: {}",
-                    manifest["data"]
-                )));
+                return Ok(Reply::failed(
+                    FailureKind::Refused,
+                    format!("{name} is invalid: {}", manifest["data"]),
+                ));
+            }
+            (Verb::Apply { .. }, _) if request.key.kind == "Widget" && self.crds_are_slow => {
+                return Ok(Reply::failed(
+                    FailureKind::KindNotServed,
+                    "no matches for kind",
+                ));
+            }
+            (Verb::Apply { mode, .. }, Some(live)) if mode.force => {
+                if !live.is_terminating() {
+                    self.edit(&name, json!({"metadata": {"deletionTimestamp": self.now}}));
+                    self.wrote(format!("delete {name}"))?;
+                }
+                let Some(old) = self.live(&name) else {
+                    return self.serve(request);
+                };
+                let since = Time::parse(old.str_at(&["metadata", "deletionTimestamp"])).unwrap();
+                return Ok(Reply::StillTerminating { since });
             }
             (Verb::Apply { manifest, .. }, Some(live)) => {
                 self.put(with(live, manifest.clone()));
@@ -476,7 +524,10 @@ impl World {
             }
             (_, None) => return Ok(Reply::Object(None)),
             (_, Some(_)) if name.contains("protected") => {
-                return Ok(Reply::Failed(format!("{name} is forbidden")));
+                return Ok(Reply::failed(
+                    FailureKind::Forbidden,
+                    format!("{name} is forbidden"),
+                ));
             }
             (
                 Verb::SetFinalizers {
@@ -499,6 +550,10 @@ impl World {
             }
         };
         self.wrote(format!("{verb} {name}"))?;
+        if self.lost_replies > 0 {
+            self.lost_replies -= 1;
+            return Ok(Reply::failed(FailureKind::Unanswered, "timed out"));
+        }
         Ok(reply)
     }
 }
