@@ -135,6 +135,8 @@ pub struct Deletion<'a> {
     items: Vec<Item>,
     unlisted: Vec<GroupKind>,
     refusal: Option<String>,
+    /// The wave in which this pass has deleted something.
+    deleting_wave: Option<i64>,
 }
 
 struct Item {
@@ -164,6 +166,7 @@ impl<'a> Deletion<'a> {
             items: Vec::new(),
             unlisted: inventory.unlisted,
             refusal: None,
+            deleting_wave: None,
         };
         let mut keys = HashSet::new();
         if let DeletionStage::Hooks(kind) = stage {
@@ -246,6 +249,9 @@ impl<'a> Deletion<'a> {
             if request.verb.is_write() && matches!(item.origin, Origin::Status) {
                 item.origin = Origin::Cache;
             }
+            if reply == Reply::Deleted {
+                self.deleting_wave = item.subject.object().map(Value::wave);
+            }
             item.subject.handle_reply(reply);
         }
     }
@@ -262,7 +268,7 @@ impl<'a> Deletion<'a> {
         }
         let objects = || self.items.iter().filter_map(|item| self.ours(item));
         let deletable = || objects().filter(|live| self.may_go(live));
-        let has_begun = self.items.iter().any(is_deleted);
+        let has_begun = self.deleting_wave.is_some();
         if objects().any(Value::is_terminating) && !has_begun
             || deletable().any(|live| self.lacks_confirmation(live))
         {
@@ -276,11 +282,12 @@ impl<'a> Deletion<'a> {
             let last_look = self.ask(|item| is_unseen(item).then_some(Verb::Read));
             return last_look.unwrap_or_else(|| self.complete());
         };
-        // After the first delete, only those that lost to another writer are tried again.
+        // After the first delete, a pass keeps to that wave.
+        let wave = self.deleting_wave.unwrap_or(highest);
         let is_due = |item: &Item| {
             self.ours(item).is_some_and(|live| {
-                self.may_go(live) && live.wave() == highest && !live.is_terminating()
-            }) && (!has_begun || item.subject.has_conflicted())
+                self.may_go(live) && live.wave() == wave && !live.is_terminating()
+            })
         };
         (self.ask(|item| (is_due(item) && is_unread(item)).then_some(Verb::Read)))
             .or_else(|| {

@@ -32,3 +32,6 @@ pub use step::{Action, Observation, Pair, Step, managed_namespace};
 
 /// The annotation that ties a hook to the one run that created it.
 pub const HOOK_STAMP: &str = "tiphys/hook-run";
+
+/// The annotation that ties an object under `Replace=true,Force=true` to the run that created it.
+pub const REPLACE_STAMP: &str = "tiphys/replace-run";

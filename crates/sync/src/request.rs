@@ -192,10 +192,6 @@ impl Subject {
         }
     }
 
-    pub fn has_conflicted(&self) -> bool {
-        self.conflicts > 0
-    }
-
     pub fn request(&self, subject: usize, verb: Verb) -> Request {
         Request {
             gvk: self.gvk.clone(),

@@ -1,11 +1,12 @@
 //! An operation from start to end: attempts, the time-out, history, and what is stored.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tiphys_argocd::{
-    Application, BackoffError, HistoryEntry, Operation, OperationPhase, OperationState, Retry,
-    Source, SyncOperation, SyncResult, Time,
+    Application, BackoffError, HistoryEntry, Operation, OperationPhase, OperationState,
+    ResourceResult, Retry, Source, SyncOperation, SyncResult, Time,
 };
 
 use crate::message;
@@ -70,6 +71,40 @@ impl Run {
             state.sync_result = Some(first_result(app, sync));
         }
         Some(run)
+    }
+
+    /// Takes over what `earlier` carried out in this same attempt and could not store. Hooks and
+    /// failures are left out: a step finds those again, and must store them before it goes on.
+    pub fn recall(&mut self, earlier: &Self) {
+        fn attempt(run: &Run) -> Option<impl PartialEq> {
+            let stored = (run.stored.as_ref()).filter(|stored| stored.finished_at.is_none())?;
+            let result = run.state.sync_result.as_ref()?;
+            Some((
+                stored.started_at,
+                stored.retry_count,
+                &result.revision,
+                &result.revisions,
+            ))
+        }
+        let is_same_attempt = attempt(self).is_some() && attempt(self) == attempt(earlier);
+        let (true, Some(ours), Some(theirs)) = (
+            is_same_attempt,
+            &mut self.state.sync_result,
+            &earlier.state.sync_result,
+        ) else {
+            return;
+        };
+        let identity = |result: &ResourceResult| (result.key(), result.sync_phase);
+        let known: HashSet<_> = ours.resources.iter().map(identity).collect();
+        let is_recalled = |result: &&ResourceResult| {
+            matches!(
+                result.hook_phase,
+                Some(OperationPhase::Running | OperationPhase::Succeeded)
+            ) && result.hook_type.is_none()
+                && !known.contains(&identity(result))
+        };
+        ours.resources
+            .extend(theirs.resources.iter().filter(is_recalled).cloned());
     }
 
     pub fn state(&self) -> &OperationState {

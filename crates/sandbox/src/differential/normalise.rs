@@ -36,8 +36,8 @@ static MANIFEST_NAME: LazyLock<Regex> =
 /// Fields whose presence is compared but not their value.
 const VOLATILE_FIELDS: [&str; 3] = ["resourceVersion", "nodePort", "healthCheckNodePort"];
 
-/// The mark by which Tiphys adopts a hook after a handoff. Stock has none.
-const HOOK_STAMP: &str = "tiphys/hook-run";
+/// The marks by which Tiphys adopts a hook or a forced replacement after a handoff. Stock has none.
+const STAMPS: [&str; 2] = ["tiphys/hook-run", "tiphys/replace-run"];
 
 /// Strings that hold JSON.
 const DOCUMENTS: [&str; 5] = [
@@ -105,7 +105,7 @@ impl Normaliser<'_> {
     fn add_fields(&mut self, path: &str, fields: &Map<String, Value>) {
         let mut fields = fields
             .iter()
-            .filter(|(key, _)| !key.ends_with(HOOK_STAMP))
+            .filter(|(key, _)| !STAMPS.iter().any(|stamp| key.ends_with(stamp)))
             .peekable();
         if fields.peek().is_none() {
             self.leaf(path, Map::new().into());

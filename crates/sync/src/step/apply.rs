@@ -7,13 +7,16 @@ use serde_json::Value;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Directives, OperationPhase, ResultCode, Time};
 use tiphys_object::Manifest;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::observe::QUICK_POLL;
-use super::task::{MissingKind, Setback, Task};
+use super::task::{MissingKind, Setback, Task, Work};
 use super::{Flow, Id, Step, order};
 use crate::request::{Confirmed, Live};
 use crate::run::until;
-use crate::{ApplyMethod, ApplyMode, Failure, FailureKind, Pause, Reply, StepResult, Verb};
+use crate::{
+    ApplyMethod, ApplyMode, Failure, FailureKind, Pause, REPLACE_STAMP, Reply, StepResult, Verb,
+};
 
 const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
 
@@ -23,8 +26,8 @@ const DELETION_WAIT: Duration = Duration::from_secs(300);
 const CRD_WAIT: Duration = Duration::from_secs(60);
 /// Discovery wakes no Application.
 const CRD_POLL: Pause = Pause::Watch(Duration::from_secs(1));
-/// How often a hook is sent while no answer comes and it does not appear.
-const HOOK_TRIES: u8 = 2;
+/// How often an object that must run once is sent while no answer comes and it does not appear.
+const CREATE_TRIES: u8 = 2;
 
 impl Step<'_> {
     pub(super) fn apply(&mut self, id: Id) -> Option<Verb> {
@@ -36,11 +39,30 @@ impl Step<'_> {
             return None;
         }
         let task = &self.tasks[id];
+        if let Some(stamp) = self.replace_stamp(task) {
+            match task.subject.confirmed() {
+                Confirmed::Unread if task.setback.is_none() => return Some(Verb::Read),
+                Confirmed::Failed(failure) if task.setback.is_none() => {
+                    let message = failure.to_string();
+                    self.tasks[id].report(ResultCode::SyncFailed, message);
+                    return None;
+                }
+                Confirmed::Present(seen)
+                    if seen.object().annotation(REPLACE_STAMP) == Some(&stamp) =>
+                {
+                    let key = &task.subject.key;
+                    let message = format!("{}/{} replaced", key.group_kind(), key.name);
+                    self.tasks[id].report(ResultCode::Synced, message.to_lowercase());
+                    return None;
+                }
+                _ => {}
+            }
+        }
         match (task.setback.clone(), task.subject.confirmed()) {
             (None, _) => self.apply_verb(id, false),
             (Some(Setback::Unanswered { .. }), Confirmed::Unread) => Some(Verb::Read),
             (Some(Setback::Unanswered { .. }), Confirmed::Failed(_)) => None,
-            (Some(Setback::Unanswered { tries, .. }), _) if tries < HOOK_TRIES => {
+            (Some(Setback::Unanswered { tries, .. }), _) if tries < CREATE_TRIES => {
                 self.apply_verb(id, false)
             }
             (Some(Setback::Unanswered { message, .. }), _) => {
@@ -78,7 +100,7 @@ impl Step<'_> {
         let (message, pause) = match (self.awaited_crd(first), &self.tasks[first].setback) {
             (Some(crd), _) => (self.progress("the API of", &[crd]), CRD_POLL),
             (_, Some(Setback::Unanswered { .. })) => {
-                (self.progress("creation of hook", &held), QUICK_POLL)
+                (self.progress("creation of", &held), QUICK_POLL)
             }
             _ => (self.progress("deletion of", &held), QUICK_POLL),
         };
@@ -110,9 +132,7 @@ impl Step<'_> {
         let task = &self.tasks[id];
         let target = task.target()?;
         let (options, own) = (self.sync.options(), target.sync_options());
-        let live = task.subject.object().map(Value::sync_options);
-        let is_marked = |option| own.has(option) || live.is_some_and(|live| live.has(option));
-        let method = if options.has("Replace=true") || is_marked("Replace=true") {
+        let method = if self.is_replaced(task) {
             ApplyMethod::Replace
         } else if !dry_run
             && !own.has("ServerSideApply=false")
@@ -129,12 +149,37 @@ impl Step<'_> {
             "" => drop(manifest.remove_at(&["metadata", "namespace"])),
             namespace => manifest.set_at(&["metadata", "namespace"], namespace.into()),
         }
+        if let Some(stamp) = self.replace_stamp(task) {
+            manifest.set_at(&["metadata", "annotations", REPLACE_STAMP], stamp.into());
+        }
         let mode = ApplyMode {
             method,
-            force: self.sync.is_forced() || is_marked("Force=true"),
+            force: self.is_forced(task),
             dry_run,
         };
         Some(Verb::Apply { manifest, mode })
+    }
+
+    fn is_replaced(&self, task: &Task) -> bool {
+        self.sync.options().has("Replace=true") || has_option(task, "Replace=true")
+    }
+
+    fn is_forced(&self, task: &Task) -> bool {
+        self.sync.is_forced() || has_option(task, "Force=true")
+    }
+
+    /// The mark of an object that each apply creates anew, so that a successor does not run a Job
+    /// twice. Two operations can start within one second, which the digest tells apart.
+    fn replace_stamp(&self, task: &Task) -> Option<String> {
+        let Work::Apply(target) = &task.work else {
+            return None;
+        };
+        let state = &self.run.state;
+        (self.is_replaced(task) && self.is_forced(task)).then(|| {
+            let (uid, started) = (&self.app.metadata.uid, state.started_at.unix());
+            let digest = xxh3_64(target.to_string().as_bytes());
+            format!("{uid}/{started}/{}/{digest:x}", state.retry_count)
+        })
     }
 
     /// The client-side manager whose fields a server-side apply should take over, if it has any.
@@ -154,10 +199,17 @@ impl Step<'_> {
     }
 }
 
+/// Whether the target or the live object carries a sync option.
+fn has_option(task: &Task, option: &str) -> bool {
+    let mut objects = task.target().into_iter().chain(task.subject.object());
+    objects.any(|object| object.sync_options().has(option))
+}
+
 /// The dry run before a real sync leaves a result only where it fails.
 pub(super) fn note_reply(task: &mut Task, mode: &ApplyMode, is_dry_run: bool, reply: Reply) {
     task.is_dry_run_done = true;
     let earlier = task.setback.take();
+    let runs_once = task.is_hook() || mode.force && mode.method == ApplyMethod::Replace;
     match reply {
         Reply::Applied(message) if is_dry_run => {
             task.result.status = Some(ResultCode::Synced);
@@ -170,7 +222,7 @@ pub(super) fn note_reply(task: &mut Task, mode: &ApplyMode, is_dry_run: bool, re
             FailureKind::KindNotServed if !mode.dry_run => {
                 task.setback = Some(Setback::KindNotServed(message));
             }
-            FailureKind::Unanswered if !mode.dry_run && task.is_hook() => {
+            FailureKind::Unanswered if !mode.dry_run && runs_once => {
                 let tries = match earlier {
                     Some(Setback::Unanswered { tries, .. }) => tries + 1,
                     _ => 1,

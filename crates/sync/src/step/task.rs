@@ -59,7 +59,7 @@ pub(super) enum Setback {
     Terminating { since: Time },
     /// With the message to fail with, unless the kind's CRD is only just being established.
     KindNotServed(String),
-    /// A hook may have been created all the same. Failing would run it again in the next attempt.
+    /// A hook or a forced replacement may have been created all the same. Failing would run it again in the next attempt.
     Unanswered { message: String, tries: u8 },
 }
 

@@ -184,3 +184,53 @@ fn retries_without_a_back_off_slow_down() {
         [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 4, 8, 10, 10, 10]
     );
 }
+
+#[test]
+fn a_forced_job_runs_once_in_a_sync_however_that_is_interrupted() {
+    let job = object("Job/j", &[("sync-options", "Replace=true,Force=true")]);
+    let interruptions: [fn(&mut World); 2] =
+        [|it| it.killed_at = Some(3), |it| it.lost_replies = 1];
+    for interrupt in interruptions {
+        let mut world = World::new([job.clone()]).holding([job.clone()]);
+        interrupt(&mut world);
+        world.request(json!({}));
+        world.step();
+        world.finish();
+        assert_eq!(world.verdict(), ALL_RUN);
+        assert_eq!(world.changes(), ["delete Job/j", "create Job/j"]);
+
+        world.git = vec![with(job.clone(), json!({"spec": {"next": "commit"}}))];
+        let mut world = world.sync(json!({}));
+        world.pass_time();
+        assert_eq!(world.sync(json!({})).changes().len(), 6);
+    }
+}
+
+#[test]
+fn results_that_could_not_be_stored_are_recalled_in_their_attempt_only() {
+    let mut world = World::new(["ConfigMap/a", "ConfigMap/refused"].map(plain));
+    world.request(json!({}));
+    world.edit_app(json!({"operation": {"retry": {"limit": 1}}}));
+    world.loses_the_hub = true;
+    world.step();
+    world.finish();
+    assert_eq!(
+        world.changes(),
+        ["create ConfigMap/a", "update ConfigMap/a"]
+    );
+    assert_eq!(world.state().retry_count, 1);
+}
+
+#[test]
+fn a_cascade_that_is_answered_in_parts_deletes_one_whole_wave() {
+    let live = [
+        in_wave("ConfigMap/a", "1"),
+        in_wave("ConfigMap/b", "1"),
+        plain("ConfigMap/c"),
+    ];
+    let mut world = World::new([]).holding(live);
+    world.stores_as_it_goes = true;
+    world.ask_for_deletion(&[finalizer::RESOURCES]);
+    assert_eq!(world.try_delete().ok(), Some(Some(DeletionAction::Wait)));
+    assert_eq!(world.labels(), ["ConfigMap/c"]);
+}

@@ -108,8 +108,12 @@ pub struct World {
     pub reads_fail: Option<FailureKind>,
     /// While set, a CRD does not make its kind served.
     pub crds_are_slow: bool,
-    /// Whether each reply is stored before the next request is sent.
+    /// Whether only the first request of a batch is sent, and its reply stored.
     pub stores_as_it_goes: bool,
+    /// The next step cannot store its end.
+    pub loses_the_hub: bool,
+    /// The run of a step that was cut off from the hub.
+    pub unstored: Option<Run>,
     version: u64,
 }
 
@@ -147,6 +151,8 @@ impl World {
             reads_fail: None,
             crds_are_slow: false,
             stores_as_it_goes: false,
+            loses_the_hub: false,
+            unstored: None,
             version: 0,
         }
     }
@@ -279,6 +285,9 @@ impl World {
         let Some(mut run) = Run::resume(&app, self.timeout, now) else {
             return Ok(None);
         };
+        if let Some(earlier) = &self.unstored {
+            run.recall(earlier);
+        }
         if let Some(wait) = run.backoff(now) {
             return Ok(Some(Pause::Watch(wait)));
         }
@@ -318,6 +327,10 @@ impl World {
             }
         };
         let pause = run.conclude(outcome, now);
+        if std::mem::take(&mut self.loses_the_hub) {
+            self.unstored = Some(run);
+            return Err(Killed);
+        }
         self.store(run.put_on(&self.app).unwrap())?;
         Ok(pause)
     }
@@ -352,7 +365,10 @@ impl World {
         let mut deletion = Deletion::new(&app, stage, inventory, &world);
         loop {
             match deletion.poll() {
-                DeletionAction::Send(requests) => {
+                DeletionAction::Send(mut requests) => {
+                    if self.stores_as_it_goes {
+                        requests.truncate(1);
+                    }
                     for request in requests {
                         deletion.handle_reply(&request, self.serve(&request)?);
                     }
