@@ -7,12 +7,14 @@ mod key;
 mod manifest;
 mod object;
 mod quantity;
+mod redacted;
 mod secret;
 
 pub use key::{GroupKind, Gvk, ObjectKey};
 pub use manifest::Manifest;
 pub use object::{Digest, Object, ParseError};
 pub use quantity::{Quantity, QuantityError};
+pub use redacted::Redacted;
 pub use secret::hide_secrets;
 
 /// A string that needs no allocation up to 24 bytes, which covers most names and kinds.

@@ -6,10 +6,13 @@ use std::str::FromStr;
 use blake2::{Blake2s256, Digest};
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
+use tiphys_object::Redacted;
 
 /// A cluster as an Application spells it. Two spellings of one cluster are two destinations, so
 /// that an Application's owner never depends on a Secret.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+///
+/// It prints without the password of its URL. `String::from` gives the stored form, which is whole.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Destination {
     Server(CompactString),
@@ -26,7 +29,7 @@ impl Destination {
         }
     }
 
-    /// The first eight bytes of BLAKE2s-256 of the printed form. Fixed for ever.
+    /// The first eight bytes of BLAKE2s-256 of the stored form. Fixed for ever.
     pub fn key(&self) -> RecordKey {
         RecordKey(match self {
             Self::Server(url) => digest(&["server:", url]),
@@ -48,14 +51,20 @@ impl fmt::Display for RecordKey {
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Server(url) => write!(f, "server:{url}"),
-            Self::Name(name) => write!(f, "name:{name}"),
+            Self::Server(url) => write!(f, "server:{}", Redacted(url)),
+            Self::Name(name) => write!(f, "name:{}", Redacted(name)),
         }
     }
 }
 
+impl fmt::Debug for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a destination: expected server:URL or name:NAME")]
+#[error("{:?} is not a destination: expected server:URL or name:NAME", Redacted(.0))]
 pub struct BadDestination(String);
 
 impl FromStr for Destination {
@@ -80,7 +89,10 @@ impl TryFrom<String> for Destination {
 
 impl From<Destination> for String {
     fn from(destination: Destination) -> Self {
-        destination.to_string()
+        match destination {
+            Destination::Server(url) => format!("server:{url}"),
+            Destination::Name(name) => format!("name:{name}"),
+        }
     }
 }
 
@@ -225,6 +237,19 @@ mod tests {
             assert_eq!(destination.to_string(), printed);
             assert_eq!(printed.parse(), Ok(destination));
         }
+    }
+
+    #[test]
+    fn a_password_is_stored_and_never_printed() {
+        let destination = Destination::of("https://me:hunter2@a", "");
+        assert_eq!(
+            format!("{destination} {destination:?}"),
+            "server:https://a server:https://a"
+        );
+        assert_eq!(
+            serde_json::to_value(&destination).unwrap(),
+            "server:https://me:hunter2@a"
+        );
     }
 
     #[test]

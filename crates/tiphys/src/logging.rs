@@ -7,6 +7,7 @@ use std::io::Write as _;
 use clap::ValueEnum;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
+use tiphys_object::Redacted;
 use tiphys_services::Traces;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
@@ -115,7 +116,10 @@ fn line(
         .into_iter()
         .chain(fields);
     let mut line = String::new();
-    for (key, value) in pairs {
+    for (key, mut value) in pairs {
+        if let Value::String(text) = &mut value {
+            *text = Redacted(text).to_string();
+        }
         let is_word = |text: &&str| {
             !text.is_empty()
                 && text
@@ -184,6 +188,18 @@ mod tests {
         assert_eq!(
             line(format, Timestamp::UNIX_EPOCH, Level::WARN, fields),
             format!("{expected}\n")
+        );
+    }
+
+    #[test]
+    fn no_field_shows_the_password_of_a_url() {
+        let fields =
+            json!({"message": "no cluster https://me:hunter2@a", "server": "https://me:hunter2@a"});
+        let fields = fields.as_object().unwrap().clone();
+        let line = line(LogFormat::Text, Timestamp::UNIX_EPOCH, Level::WARN, fields);
+        assert!(
+            line.ends_with("msg=\"no cluster https://a\" server=\"https://a\"\n"),
+            "{line}"
         );
     }
 

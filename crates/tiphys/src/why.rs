@@ -5,7 +5,6 @@ use std::fmt;
 use clap::Args;
 use serde::Serialize;
 use tiphys_argocd::Time;
-use tiphys_controller::without_userinfo;
 use tiphys_ownership::ReplicaId;
 
 use crate::application::{self, ApplicationName};
@@ -126,7 +125,7 @@ impl Answer {
             application: app.qualified_name(),
             at: now,
             cluster: site.label.clone(),
-            destination: without_userinfo(&destination.to_string()).into_owned(),
+            destination: destination.to_string(),
             hash: format!("{:08x}", app.hash.0),
             range: entry.and_then(|entry| range(entry.slice)),
             standing: if is_paused {

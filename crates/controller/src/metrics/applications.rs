@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tiphys_argocd::{Application, HealthStatus, OperationState, SyncStatus, normalize_url};
 use tiphys_client::RequestReport;
-use tiphys_object::Str;
+use tiphys_object::{Redacted, Str};
 
 use super::MetricsOptions;
 use super::scrape::Metric::{self, Counter, Gauge};
@@ -172,7 +172,7 @@ impl Facts {
         Self {
             resource_version: stored.resource_version.clone(),
             autosync: app.spec.automated().is_some(),
-            repo: normalize_url(&without_password(repo)).into(),
+            repo: normalize_url(&Redacted(repo).to_string()).into(),
             sync: app.status.sync.status.unwrap_or(SyncStatus::Unknown),
             health: app.status.health.status.unwrap_or(HealthStatus::Unknown),
             operation: match &app.operation {
@@ -185,18 +185,6 @@ impl Facts {
                 .filter(|kind| conditions.iter().any(|it| it == kind))
                 .collect(),
         }
-    }
-}
-
-/// The user of an SSH address stays, as in stock. That of an HTTP one may be a token.
-fn without_password(url: &str) -> std::borrow::Cow<'_, str> {
-    let is_http = url
-        .get(..4)
-        .is_some_and(|scheme| scheme.eq_ignore_ascii_case("http"));
-    if is_http {
-        crate::without_userinfo(url)
-    } else {
-        url.into()
     }
 }
 

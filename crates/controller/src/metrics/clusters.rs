@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use tiphys_argocd::ClusterSecret;
 use tiphys_cluster::Info;
+use tiphys_object::Redacted;
 use tiphys_ownership::AppHash;
 
 use super::scrape::Metric::{self, Counter, Gauge};
 use super::scrape::{ExportedLabels, Scrape, labels, with};
+use crate::Context;
 use crate::demand::resolve;
-use crate::{Context, without_userinfo};
 
 const INFO: Metric = Gauge(
     "argocd_cluster_info",
@@ -82,7 +83,7 @@ pub(super) fn export(scrape: &mut Scrape, context: &Context, chosen: &ExportedLa
 
 fn as_holder(scrape: &mut Scrape, cluster: &ClusterSecret, info: &Info) {
     let own = labels([
-        ("server", &without_userinfo(&cluster.server)),
+        ("server", &Redacted(&cluster.server).to_string()),
         ("name", &cluster.name),
     ]);
     let failing = info.unlisted.iter().filter(|kind| kind.cause.is_some());
@@ -102,7 +103,7 @@ fn as_holder(scrape: &mut Scrape, cluster: &ClusterSecret, info: &Info) {
 }
 
 fn as_speaker(scrape: &mut Scrape, cluster: &ClusterSecret, info: &Info, chosen: &ExportedLabels) {
-    let own = labels([("server", &without_userinfo(&cluster.server))]);
+    let own = labels([("server", &Redacted(&cluster.server).to_string())]);
     let version = (
         "k8s_version",
         info.catalog.as_ref().map_or("", |it| it.server_version()),

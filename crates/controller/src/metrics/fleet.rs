@@ -1,12 +1,13 @@
 //! Series about ownership: this replica's standing, and the whole fleet as this replica sees it.
 
 use tiphys_argocd::Time;
+use tiphys_object::Redacted;
 use tiphys_ownership::{Destination, State};
 
 use super::scrape::Metric::{self, Counter, Gauge};
 use super::scrape::{Scrape, labels};
 use crate::demand::resolve;
-use crate::{Context, stale_after, without_userinfo};
+use crate::{Context, stale_after};
 
 const INFO: Metric = Gauge("tiphys_replica_info", "This replica");
 const LEASE_VALID: Metric = Gauge("tiphys_lease_valid", "Whether this replica may write");
@@ -124,7 +125,7 @@ fn load(scrape: &mut Scrape, context: &Context) {
         .sum();
     scrape.set(APPLICATIONS, Vec::new(), served);
     for (destination, load) in loads {
-        let own = labels([("destination", &without_userinfo(&destination.to_string()))]);
+        let own = labels([("destination", &destination.to_string())]);
         scrape.add(BYTES, own.clone(), load.live_bytes + load.memo_bytes);
         scrape.add(WORK, own, load.work);
     }
@@ -151,7 +152,7 @@ fn whole_fleet(scrape: &mut Scrape, context: &Context) {
             .map(|it| it.name.as_str())
             .filter(|it| !it.is_empty())
             .unwrap_or(spelt);
-        let own = || labels([("dest_cluster", &without_userinfo(name))]);
+        let own = || labels([("dest_cluster", &Redacted(name).to_string())]);
         let entry = view.entry(&app.destination, app.hash);
         if entry.and_then(|entry| view.live_owner(entry)).is_none() {
             scrape.add(UNOWNED, own(), true);

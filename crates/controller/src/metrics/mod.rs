@@ -19,6 +19,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tiphys_argocd::{Application, OperationState};
 use tiphys_client::Observer;
+use tiphys_object::Redacted;
 use tiphys_ownership::Notice;
 use tiphys_services::RedisObserver;
 use tokio::sync::broadcast::error::RecvError;
@@ -26,9 +27,9 @@ use tokio::sync::broadcast::error::RecvError;
 use self::applications::Applications;
 use self::scrape::Metric::{self, Gauge};
 use self::scrape::{ExportedLabels, Scrape, labels, with};
+use crate::Context;
 use crate::demand::resolve;
 use crate::hub::AppKey;
-use crate::{Context, without_userinfo};
 
 /// Refreshes and syncs share one queue, which goes by the name of stock's queue of refreshes.
 const QUEUE: [(&str, &str); 2] = [
@@ -144,7 +145,7 @@ impl Metrics {
     }
 
     pub fn reconciled(&self, app: &Application, server: &str, elapsed: Duration) {
-        let server = without_userinfo(server).into_owned();
+        let server = Redacted(server).to_string();
         let labels = vec![
             ("namespace", app.metadata.namespace.clone()),
             ("dest_server", server),
@@ -157,7 +158,7 @@ impl Metrics {
     pub fn synced(&self, app: &Application, server: &str, state: &OperationState) {
         self.applications
             .lock()
-            .synced(app, &without_userinfo(server), state);
+            .synced(app, &Redacted(server).to_string(), state);
     }
 
     pub fn orphans_found(&self, app: &Application, count: usize) {
@@ -255,7 +256,7 @@ pub(crate) fn render(context: &Context) -> String {
             metrics
                 .applications
                 .lock()
-                .export(&mut scrape, &app, &without_userinfo(server));
+                .export(&mut scrape, &app, &Redacted(server).to_string());
         }
         clusters::export(&mut scrape, context, &metrics.cluster_labels);
     }

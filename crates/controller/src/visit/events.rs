@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tiphys_argocd::{Application, Time};
 use tiphys_client::{HubWriter, Resource};
+use tiphys_object::Redacted;
 use tiphys_ownership::Permit;
 use tokio::sync::Semaphore;
 
@@ -98,7 +99,7 @@ fn event(app: &Application, definitions: &Definitions, reason: Reason, message: 
         "metadata": {
             "name": format!("{}.{:x}", metadata.name, now.as_nanosecond()),
             "labels": labels,
-            "annotations": {"dest-server": destination.server, "dest-namespace": destination.namespace},
+            "annotations": {"dest-server": Redacted(&destination.server).to_string(), "dest-namespace": destination.namespace},
         },
         "involvedObject": {
             "apiVersion": "argoproj.io/v1alpha1",
@@ -114,6 +115,6 @@ fn event(app: &Application, definitions: &Definitions, reason: Reason, message: 
         "count": 1,
         "type": kind,
         "reason": reason,
-        "message": message,
+        "message": Redacted(message).to_string(),
     })
 }

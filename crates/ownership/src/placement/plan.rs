@@ -4,6 +4,7 @@ use std::fmt;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
+use tiphys_object::Redacted;
 
 use crate::{Destination, ReplicaId, Slice};
 
@@ -66,18 +67,21 @@ impl fmt::Display for Reason {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, thiserror::Error)]
 pub enum Warning {
     #[error(
-        "cluster {server} is pinned to shard {pin}, which does not exist, so another replica \
-         serves it: correct or remove `shard` in its Secret"
+        "cluster {} is pinned to shard {pin}, which does not exist, so another replica \
+         serves it: correct or remove `shard` in its Secret",
+        Redacted(.server)
     )]
     NoSuchShard { server: CompactString, pin: i64 },
     #[error(
-        "cluster {server} is pinned to shard {pin}, which an exclusive pin reserves, so another \
-         replica serves it: change `shard` in its Secret"
+        "cluster {} is pinned to shard {pin}, which an exclusive pin reserves, so another \
+         replica serves it: change `shard` in its Secret",
+        Redacted(.server)
     )]
     ShardReserved { server: CompactString, pin: i64 },
     #[error(
-        "cluster {server} shares its replica in spite of an exclusive pin, because no other \
-         replica is free for the rest: add a replica"
+        "cluster {} shares its replica in spite of an exclusive pin, because no other \
+         replica is free for the rest: add a replica",
+        Redacted(.server)
     )]
     NoRoomForExclusive { server: CompactString },
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{ResolveError, SecretObject};
-use tiphys_controller::without_userinfo;
+use tiphys_object::Redacted;
 use tiphys_ownership::placement::Method;
 
 use super::Examination;
@@ -298,7 +298,7 @@ impl Examination<'_> {
                     .filter(|message| message.contains("cluster")),
             };
             if let Some(reason) = reason {
-                let reason = reason.replace(&app.server, &without_userinfo(&app.server));
+                let reason = Redacted(&reason).to_string();
                 by_reason
                     .entry(reason)
                     .or_default()

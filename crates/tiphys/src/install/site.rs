@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tiphys_argocd::ClusterSecret;
-use tiphys_controller::{demand, without_userinfo};
+use tiphys_controller::demand;
+use tiphys_object::Redacted;
 use tiphys_ownership::Destination;
 use tiphys_ownership::placement::Cluster;
 
@@ -77,7 +78,7 @@ impl Install {
                 .find(|it| !it.is_empty())
                 .unwrap_or("(none)");
             Site {
-                label: without_userinfo(label).into_owned(),
+                label: Redacted(label).to_string(),
                 apps: destinations()
                     .filter_map(|it| apps.remove(it))
                     .flatten()

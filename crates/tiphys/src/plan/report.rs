@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use tiphys_controller::without_userinfo;
+use tiphys_object::Redacted;
 use tiphys_ownership::placement::{Board, Cluster, Method, StockShards};
 
 use super::scenario::{Moves, Scenario, Spread, shares};
@@ -68,7 +68,7 @@ impl Report {
             server: site
                 .secrets
                 .first()
-                .map(|secret| without_userinfo(&secret.server).into_owned()),
+                .map(|secret| Redacted(&secret.server).to_string()),
             applications: cluster.applications(),
             pin: cluster.registration.as_ref().and_then(|it| it.pin),
             today: shares(board, cluster),

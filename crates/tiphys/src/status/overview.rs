@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 use tiphys_argocd::Time;
-use tiphys_controller::without_userinfo;
 use tiphys_fleet::ReplicaView;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{Destination, Entry, Record, ReplicaId, Slice, State};
@@ -217,7 +216,7 @@ fn slice_row(
     let successor = entry.and_then(|entry| install.fleet.replica(entry.successor_id()?));
     let load = owner.and_then(|owner| owner.member.load(destination.key()));
     SliceRow {
-        destination: without_userinfo(&destination.to_string()).into_owned(),
+        destination: destination.to_string(),
         range: range(slice),
         applications,
         stale: site
