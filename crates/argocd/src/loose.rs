@@ -76,7 +76,10 @@ impl<'de> de::Deserializer<'de> for Loose<'de> {
         match self.value {
             Value::Null => visitor.visit_unit(),
             Value::Bool(value) => visitor.visit_bool(*value),
-            Value::Number(number) => visitor.visit_f64(number.as_f64().unwrap_or_default()),
+            Value::Number(number) => match number.as_i64() {
+                Some(whole) => visitor.visit_i64(whole),
+                None => visitor.visit_f64(number.as_f64().unwrap_or_default()),
+            },
             Value::String(text) => visitor.visit_borrowed_str(text),
             Value::Array(items) => {
                 visitor.visit_seq(SeqDeserializer::new(items.iter().map(|v| self.child(v))))

@@ -11,11 +11,13 @@ pub mod annotation {
     pub const HOOK: &str = "argocd.argoproj.io/hook";
     pub const HOOK_DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
     pub const HYDRATE: &str = "argocd.argoproj.io/hydrate";
+    pub const HYDRATE_TIMESTAMP: &str = "argocd.argoproj.io/hydrate-timestamp";
     pub const IGNORE_HEALTHCHECK: &str = "argocd.argoproj.io/ignore-healthcheck";
     pub const IGNORE_RESOURCE_UPDATES: &str = "argocd.argoproj.io/ignore-resource-updates";
     pub const INSTALLATION_ID: &str = "argocd.argoproj.io/installation-id";
     pub const MANIFEST_GENERATE_PATHS: &str = "argocd.argoproj.io/manifest-generate-paths";
     pub const REFRESH: &str = "argocd.argoproj.io/refresh";
+    pub const REFRESH_TIMESTAMP: &str = "argocd.argoproj.io/refresh-timestamp";
     pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
     pub const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
     pub const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";

@@ -57,11 +57,28 @@ pub struct Credentials {
     pub insecure_oci_force_http: bool,
     pub force_http_basic_auth: bool,
     pub use_azure_workload_identity: bool,
+    pub azure_client_id: String,
+    pub azure_client_secret: Secret,
+    pub azure_tenant_id: String,
+    pub azure_directory_endpoint: String,
 }
 
 impl Repositories {
     /// Secrets of other types are skipped.
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a SecretObject> + Clone) -> Self {
+        Self::of_types(secrets, "repository", "repo-creds")
+    }
+
+    /// The credentials with which hydrated manifests are pushed. Those for reading are not among them.
+    pub fn for_writing<'a>(secrets: impl IntoIterator<Item = &'a SecretObject> + Clone) -> Self {
+        Self::of_types(secrets, "repository-write", "repo-write-creds")
+    }
+
+    fn of_types<'a>(
+        secrets: impl IntoIterator<Item = &'a SecretObject> + Clone,
+        repository_type: &str,
+        template_type: &str,
+    ) -> Self {
         let read = |secret_type| -> Vec<Stored> {
             let secrets = oldest_first(secrets.clone(), secret_type).into_iter();
             let store = |secret: &SecretObject| Stored {
@@ -72,10 +89,10 @@ impl Repositories {
             secrets.map(store).collect()
         };
         let mut all = Self {
-            templates: read("repo-creds"),
+            templates: read(template_type),
             ..Self::default()
         };
-        for (index, mut stored) in read("repository").into_iter().enumerate() {
+        for (index, mut stored) in read(repository_type).into_iter().enumerate() {
             stored.repository = stored.repository.and_then(|it| all.with_credentials(it));
             let same_url = all.by_url.entry(stored.normal_url.clone()).or_default();
             same_url.push(index);
@@ -154,6 +171,15 @@ impl Repository {
             None => Ok(0),
         };
         let text = |key| secret.text(key).to_owned();
+        // Stock spells these with `Id` in a repository's Secret, and with `ID` in a template's.
+        let id = |stem| {
+            let spelt = ["Id", "ID"].map(|end| secret.text(&format!("{stem}{end}")));
+            spelt
+                .into_iter()
+                .find(|it| !it.is_empty())
+                .unwrap_or_default()
+                .to_owned()
+        };
         let hidden = |key| Secret::from(secret.text(key));
         Ok(Self {
             url: text("url"),
@@ -183,14 +209,27 @@ impl Repository {
                 insecure_oci_force_http: flag("insecureOCIForceHttp")?,
                 force_http_basic_auth: flag("forceHttpBasicAuth")?,
                 use_azure_workload_identity: flag("useAzureWorkloadIdentity")?,
+                azure_client_id: id("azureServicePrincipalClient"),
+                azure_client_secret: hidden("azureServicePrincipalClientSecret"),
+                azure_tenant_id: id("azureServicePrincipalTenant"),
+                azure_directory_endpoint: text("azureActiveDirectoryEndpoint"),
             },
         })
     }
 }
 
 impl Credentials {
-    /// A Google service account key does not count, in stock either.
+    /// Whether they are useless to a repo-server that does not know Azure's service principals.
+    pub fn rely_on_azure_principal(&self) -> bool {
+        !self.azure_client_secret.is_empty() && !self.have_other_means()
+    }
+
     fn can_authenticate(&self) -> bool {
+        !self.azure_client_secret.is_empty() || self.have_other_means()
+    }
+
+    /// A Google service account key does not count, in stock either.
+    fn have_other_means(&self) -> bool {
         let means = [
             &self.username,
             &self.password,
@@ -222,6 +261,12 @@ impl Credentials {
         );
         prefer(&mut self.proxy, own.proxy);
         prefer(&mut self.no_proxy, own.no_proxy);
+        prefer(&mut self.azure_client_id, own.azure_client_id);
+        prefer(&mut self.azure_tenant_id, own.azure_tenant_id);
+        prefer(
+            &mut self.azure_directory_endpoint,
+            own.azure_directory_endpoint,
+        );
     }
 }
 
@@ -259,6 +304,57 @@ mod tests {
         check("git@git.test:org/a.git", "git@git.test/org/a");
         check("ssh://git@git.test:22/org/a", "git@git.test:22/org/a");
         check("https://me@git.test:8443/a/", "https://me@git.test:8443/a/");
+    }
+
+    #[test]
+    fn a_service_principal_is_inherited_and_write_secrets_stay_apart() {
+        let secrets = [
+            test_secret(
+                "repository",
+                "a",
+                &[
+                    ("url", "https://h/a"),
+                    ("azureServicePrincipalTenantId", "own"),
+                ],
+            ),
+            test_secret(
+                "repo-creds",
+                "b",
+                &[
+                    ("url", "https://h"),
+                    ("azureServicePrincipalClientID", "client"),
+                    ("azureServicePrincipalTenantID", "shared"),
+                    ("azureServicePrincipalClientSecret", "s"),
+                ],
+            ),
+            test_secret(
+                "repo-write-creds",
+                "c",
+                &[("url", "https://h/w"), ("password", "write")],
+            ),
+        ];
+        let get = |all: Repositories, url| all.get(url, "p").unwrap().credentials;
+        let read = get(Repositories::new(&secrets), "https://h/a");
+        assert_eq!(
+            [&read.azure_client_id, &read.azure_tenant_id],
+            ["client", "own"]
+        );
+        assert!(read.rely_on_azure_principal());
+        assert!(
+            get(Repositories::new(&secrets), "https://h/w")
+                .password
+                .is_empty()
+        );
+        assert_eq!(
+            get(Repositories::for_writing(&secrets), "https://h/a"),
+            Credentials::default()
+        );
+        assert_eq!(
+            get(Repositories::for_writing(&secrets), "https://h/w")
+                .password
+                .expose(),
+            "write"
+        );
     }
 
     #[test]

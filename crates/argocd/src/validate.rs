@@ -57,7 +57,14 @@ fn check_spec<'a>(
             faults.extend(missing);
             return None;
         }
-        let url = &source.repo_url;
+        let hydrator = spec.source_hydrator.as_ref();
+        let url = hydrator.map_or(&source.repo_url, |it| &it.dry_source.repo_url);
+        if *url != source.repo_url && !project.permits_source(&source.repo_url) {
+            let url = &source.repo_url;
+            faults.push(format!(
+                "sync source repo {url} is not permitted in project '{name}'"
+            ));
+        }
         if !project.permits_source(url) {
             faults.push(format!(
                 "application repo {url} is not permitted in project '{name}'"
@@ -135,7 +142,7 @@ fn missing_from_hydrator(hydrator: &SourceHydrator) -> Vec<String> {
         ),
         (
             staging.is_some_and(|it| it.target_branch.is_empty()),
-            "when spec.sourceHydrator.hydrateTo is set, spec.sourceHydrator.hydrateTo.path is required",
+            "when spec.sourceHydrator.hydrateTo is set, spec.sourceHydrator.hydrateTo.targetBranch is required",
         ),
     ];
     let missing = checks.into_iter().filter(|(is_missing, _)| *is_missing);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serializer};
 /// - `always`: written even when empty.
 /// - `omit_empty`: left out when it has its default value.
 /// - `codes`: an `Option` of a [`code`] enum, where an unknown word reads as `None`.
+/// - `rest`: takes the members that no other field does. See [`open`].
 macro_rules! wire {
     ($(
         $(#[$meta:meta])*
@@ -15,6 +16,7 @@ macro_rules! wire {
             $(always { $($(#[$a_meta:meta])* $a:ident: $a_type:ty,)* })?
             $(omit_empty { $($(#[$o_meta:meta])* $o:ident: $o_type:ty,)* })?
             $(codes { $($(#[$c_meta:meta])* $c:ident: $c_type:ty,)* })?
+            $(rest { $r:ident: $r_type:ty })?
         }
     )*) => {$(
         #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -38,6 +40,41 @@ macro_rules! wire {
                 #[serde(skip_serializing_if = "Option::is_none")]
                 pub $c: $c_type,
             )*)?
+            $(
+                #[serde(flatten)]
+                pub $r: $r_type,
+            )?
+        }
+    )*};
+}
+
+/// As [`wire`], for what users write and for the items of lists, which a patch replaces whole.
+/// Unknown members are kept in `unknown`, so they are compared, copied and written back.
+macro_rules! open {
+    ($(
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $(always { $($(#[$a_meta:meta])* $a:ident: $a_type:ty,)* })?
+            $(omit_empty { $($(#[$o_meta:meta])* $o:ident: $o_type:ty,)* })?
+            $(codes { $($(#[$c_meta:meta])* $c:ident: $c_type:ty,)* })?
+        }
+    )*) => {$(
+        crate::wire::wire! {
+            $(#[$meta])*
+            pub struct $name {
+                $(always { $($(#[$a_meta])* $a: $a_type,)* })?
+                $(omit_empty { $($(#[$o_meta])* $o: $o_type,)* })?
+                $(codes { $($(#[$c_meta])* $c: $c_type,)* })?
+                rest { unknown: crate::Unknown }
+            }
+        }
+
+        impl crate::unknown::Search for $name {
+            fn search(&self, finder: &mut crate::unknown::Finder) {
+                finder.note(&self.unknown);
+                $($(finder.enter(stringify!($a), &self.$a);)*)?
+                $($(finder.enter(stringify!($o), &self.$o);)*)?
+            }
         }
     )*};
 }
@@ -73,7 +110,7 @@ macro_rules! code {
     )*};
 }
 
-pub(crate) use {code, wire};
+pub(crate) use {code, open, wire};
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -184,7 +184,7 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
             limit: DEFAULT_RETRY_LIMIT,
             ..Retry::default()
         }),
-        info: Vec::new(),
+        ..Operation::default()
     }))
 }
 

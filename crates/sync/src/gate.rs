@@ -40,7 +40,8 @@ pub fn check_operation(
         true => Trigger::Automated,
         false => Trigger::Manual,
     };
-    let blocked = match project.permits_sync(app, trigger, now.into()) {
+    let began = run.state().started_at;
+    let blocked = match project.permits_running_sync(app, trigger, began, now.into()) {
         Ok(true) => None,
         _ if run.is_terminating() => Some(run.state().message.clone()),
         Ok(false) => Some("Sync operation blocked by sync window".into()),

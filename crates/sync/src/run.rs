@@ -353,6 +353,7 @@ fn record_history(app: &mut Application, state: &OperationState) {
             true => result.source.clone(),
             false => Source::default(),
         },
+        ..HistoryEntry::default()
     });
     history.drain(..history.len().saturating_sub(app.spec.history_limit()));
 }

@@ -41,7 +41,13 @@ impl Tree {
         Summary {
             external_urls: sorted_unique(links.chain(own_links)),
             images: sorted_unique(images),
+            ..Summary::default()
         }
+    }
+
+    pub fn has_applications(&self) -> bool {
+        let mut kinds = self.nodes.iter().map(|entry| entry.node.gvk());
+        kinds.any(|gvk| gvk.group == "argoproj.io" && gvk.kind == "Application")
     }
 
     /// Cuts the tree into parts of at most `size` items, as `ARGOCD_APPLICATION_TREE_SHARD_SIZE`

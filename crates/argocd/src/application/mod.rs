@@ -1,5 +1,6 @@
 //! The Application resource.
 
+mod hydrator;
 mod operation;
 mod source;
 mod spec;
@@ -9,6 +10,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub use hydrator::*;
 pub use operation::*;
 pub use source::*;
 pub use spec::*;

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use tiphys_object::{ObjectKey, Str};
 
 use super::{ManagedNamespaceMetadata, NameValue, Source};
-use crate::wire::{code, wire};
+use crate::wire::{code, open};
 use crate::{HookType, Options, Time, go};
 
-wire! {
+open! {
     pub struct Operation {
         always {
             initiated_by: Initiator,

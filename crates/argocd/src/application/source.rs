@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::NameValue;
-use crate::wire::wire;
+use crate::wire::open;
 
-wire! {
+open! {
     /// The presence of a tool's options, even empty ones, selects that tool. They are boxed
     /// because an Application holds a dozen sources, counting its history.
     pub struct Source {
@@ -19,6 +19,8 @@ wire! {
         omit_empty {
             path: String,
             target_revision: String,
+            /// A version constraint in `target_revision` picks among the tags with this prefix.
+            tag_prefix: String,
             chart: String,
             /// The name under which other sources refer to this one's files.
             #[serde(rename = "ref")]
@@ -123,6 +125,8 @@ wire! {
             jsonnet: Jsonnet,
             exclude: String,
             include: String,
+            /// Files of any extension are manifests.
+            disable_extension_filter: bool,
         }
     }
 
@@ -181,6 +185,10 @@ impl Default for IntOrString {
 impl Source {
     pub fn is_oci(&self) -> bool {
         self.repo_url.starts_with("oci://")
+    }
+
+    pub fn is_git(&self) -> bool {
+        !self.is_oci() && self.chart.is_empty()
     }
 
     pub(super) fn drop_empty_tools(&mut self) {

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::{ComparedTo, Directory, Helm, Kustomize, Plugin, Retry, Source};
+use super::{ComparedTo, Retry, Source, SourceHydrator};
 use crate::Options;
-use crate::wire::wire;
+use crate::wire::open;
 
 /// The project of an Application that names none.
 pub const DEFAULT_PROJECT: &str = "default";
 
-wire! {
+open! {
     pub struct Spec {
         always {
             destination: Destination,
@@ -82,44 +82,6 @@ wire! {
             annotations: BTreeMap<String, String>,
         }
     }
-
-    pub struct SourceHydrator {
-        always {
-            dry_source: DrySource,
-            sync_source: SyncSource,
-        }
-        omit_empty {
-            hydrate_to: Option<HydrateTo>,
-        }
-    }
-
-    pub struct DrySource {
-        always {
-            #[serde(rename = "repoURL")]
-            repo_url: String,
-            target_revision: String,
-            path: String,
-        }
-        omit_empty {
-            helm: Option<Box<Helm>>,
-            kustomize: Option<Box<Kustomize>>,
-            directory: Option<Box<Directory>>,
-            plugin: Option<Box<Plugin>>,
-        }
-    }
-
-    pub struct SyncSource {
-        always {
-            target_branch: String,
-            path: String,
-        }
-    }
-
-    pub struct HydrateTo {
-        always {
-            target_branch: String,
-        }
-    }
 }
 
 impl Spec {
@@ -139,7 +101,7 @@ impl Spec {
     pub fn effective_sources(&self) -> Cow<'_, [Source]> {
         match &self.source_hydrator {
             Some(hydrator) => Cow::Owned(vec![Source {
-                repo_url: hydrator.dry_source.repo_url.clone(),
+                repo_url: hydrator.sync_repo_url().to_owned(),
                 path: hydrator.sync_source.path.clone(),
                 target_revision: hydrator.sync_source.target_branch.clone(),
                 ..Source::default()

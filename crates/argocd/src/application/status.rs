@@ -1,12 +1,11 @@
 //! What the controller reports about an Application.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tiphys_object::{ObjectKey, Str};
 
-use super::{Destination, IgnoreDifferences, Initiator, OperationState, Source};
+use super::{Destination, HydratorStatus, IgnoreDifferences, Initiator, OperationState, Source};
 use crate::Time;
-use crate::wire::{code, wire};
+use crate::wire::{code, open, wire};
 
 wire! {
     pub struct Status {
@@ -26,8 +25,7 @@ wire! {
             /// `appTree` when the health of each resource is in Redis, empty when it is inline.
             resource_health_source: String,
             controller_namespace: String,
-            /// Carried along unread.
-            source_hydrator: Option<Value>,
+            source_hydrator: Option<Box<HydratorStatus>>,
         }
     }
 
@@ -69,6 +67,8 @@ wire! {
             #[serde(rename = "externalURLs")]
             external_urls: Vec<String>,
             images: Vec<String>,
+            /// The CRD of Argo CD 3.4 prunes it.
+            is_app_of_apps: bool,
         }
     }
 
@@ -89,7 +89,9 @@ wire! {
             status: Option<SyncStatus>,
         }
     }
+}
 
+open! {
     pub struct HistoryEntry {
         always {
             id: i64,
@@ -157,6 +159,7 @@ code! {
         ComparisonError,
         DeletionError,
         ExcludedResourceWarning,
+        HydrationWarning,
         InvalidSpecError,
         OrphanedResourceWarning,
         RepeatedResourceWarning,
@@ -197,7 +200,7 @@ impl Condition {
         Self {
             kind: kind.as_str().into(),
             message: message.into(),
-            last_transition_time: None,
+            ..Self::default()
         }
     }
 

@@ -51,7 +51,7 @@ fn an_application_is_written_as_it_was_read() {
 #[test]
 fn nulls_and_unknown_words_read_as_empty() {
     let app: Application = read(json!({
-        "metadata": {"labels": null}, "spec": {"sources": null, "unknown": 1},
+        "metadata": {"labels": null}, "spec": {"sources": null, "unknown": null},
         "status": {"health": {"status": "Splendid"}, "sync": {"status": null}},
     }));
     assert_eq!(app, Application::default());

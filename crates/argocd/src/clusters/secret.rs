@@ -78,6 +78,9 @@ pub struct ExecConfig {
     pub env: Secret<BTreeMap<String, String>>,
     pub api_version: String,
     pub install_hint: String,
+    /// Whether the plugin is told the cluster's address, authority and `config`.
+    pub provide_cluster_info: bool,
+    pub config: Secret<Option<serde_json::Value>>,
 }
 
 fn from_base64<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<u8>, D::Error> {

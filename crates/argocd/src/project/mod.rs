@@ -1,6 +1,7 @@
 //! AppProjects: the boundary between tenants. A rule that cannot be evaluated refuses.
 
 mod cron;
+mod integrity;
 mod orphans;
 mod resource;
 mod rules;
@@ -12,6 +13,7 @@ mod windows;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use integrity::*;
 pub use orphans::OrphanRules;
 pub use resource::*;
 pub use signature::SignatureError;
@@ -20,12 +22,15 @@ pub use windows::{Trigger, WindowError};
 
 use crate::{
     Application, ClusterSecret, Clusters, Condition, ConditionType, Destination, Glob, Metadata,
-    NamespacePatterns, Problem, Repositories, Settings, Time,
+    NamespacePatterns, NotUnderstood, Problem, Repositories, Settings, Time,
 };
 
 /// Every effective project: a snapshot, made anew when one of its inputs changes.
 #[derive(Clone, Debug, Default)]
-pub struct Projects(BTreeMap<String, Arc<Project>>);
+pub struct Projects {
+    by_name: BTreeMap<String, Arc<Project>>,
+    accepted_fields: Vec<String>,
+}
 
 /// An AppProject with its scoped clusters and repositories and its global projects merged in, and
 /// its patterns compiled.
@@ -42,6 +47,8 @@ pub struct Project {
     windows: windows::Windows,
     orphans: Option<OrphanRules>,
     problems: Vec<String>,
+    /// Of the project itself, or of one that it inherits from.
+    not_understood: Option<NotUnderstood>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -77,6 +84,9 @@ impl Projects {
             let own_clusters: Vec<_> = own_clusters.cloned().collect();
             (merged.spec.destinations).extend(own_clusters.iter().flat_map(|it| destinations(it)));
 
+            let unknown_in =
+                |name, spec| NotUnderstood::in_project(name, spec, &settings.accepted_fields);
+            let mut not_understood = unknown_in(name, &project.spec);
             let mut compiler = rules::Compiler::default();
             for global in &settings.global_projects {
                 let parent = global.project_name.as_str();
@@ -84,26 +94,35 @@ impl Projects {
                     continue;
                 }
                 match stored.get(parent) {
-                    Some(parent) => merged.spec.inherit(&parent.spec),
+                    Some(AppProject { spec, .. }) => {
+                        merged.spec.inherit(spec);
+                        not_understood = not_understood.or_else(|| unknown_in(parent, spec));
+                    }
                     None => (compiler.problems)
                         .push(format!("its global project {parent} does not exist")),
                 }
             }
-            let compiled = Project::compile(merged, own_clusters, compiler);
+            let compiled = Project {
+                not_understood,
+                ..Project::compile(merged, own_clusters, compiler)
+            };
             (name.to_owned(), Arc::new(compiled))
         };
-        Self(stored.iter().map(effective).collect())
+        Self {
+            by_name: stored.iter().map(effective).collect(),
+            accepted_fields: settings.accepted_fields.clone(),
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Project>> {
-        self.0.get(name)
+        self.by_name.get(name)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Project>> {
-        self.0.values()
+        self.by_name.values()
     }
 
-    /// The project of `app`, or the condition that says why it has none.
+    /// The project of `app`, or the condition that says why it has none that can be applied.
     pub fn of(
         &self,
         app: &Application,
@@ -123,6 +142,18 @@ impl Projects {
                 project.name()
             );
             return Err(Condition::new(ConditionType::UnknownError, message));
+        }
+        let not_understood = NotUnderstood::in_application(app, &self.accepted_fields);
+        if let Some(fields) = not_understood.as_ref().or(project.not_understood()) {
+            let message = fields.to_string();
+            return Err(Condition::new(ConditionType::InvalidSpecError, message));
+        }
+        if project.spec.source_integrity.is_some() {
+            let message = format!(
+                "AppProject {} sets `spec.sourceIntegrity`, which Tiphys cannot enforce",
+                project.name()
+            );
+            return Err(Condition::new(ConditionType::InvalidSpecError, message));
         }
         Ok(project)
     }
@@ -146,7 +177,7 @@ fn destinations(cluster: &ClusterSecret) -> impl Iterator<Item = Destination> {
     namespaces.map(|namespace| Destination {
         server: cluster.server.clone(),
         namespace,
-        name: String::new(),
+        ..Destination::default()
     })
 }
 
@@ -175,6 +206,7 @@ impl Project {
             orphans: (spec.orphaned_resources.as_ref())
                 .map(|it| OrphanRules::new(it, &mut compiler)),
             problems: compiler.problems,
+            not_understood: None,
             source_namespaces,
             scoped_clusters,
             metadata,
@@ -184,6 +216,11 @@ impl Project {
 
     pub fn name(&self) -> &str {
         &self.metadata.name
+    }
+
+    /// If there are such fields, no Application of this project is worked on.
+    pub fn not_understood(&self) -> Option<&NotUnderstood> {
+        self.not_understood.as_ref()
     }
 
     pub fn permits_app_namespace(&self, namespace: &str, controller_namespace: &str) -> bool {
@@ -225,6 +262,22 @@ impl Project {
         self.windows.permit(app, trigger, now)
     }
 
+    /// As [`Self::permits_sync`], for an operation that `began` earlier.
+    pub fn permits_running_sync(
+        &self,
+        app: &Application,
+        trigger: Trigger,
+        began: Time,
+        now: Time,
+    ) -> Result<bool, WindowError> {
+        self.windows.permit_running(app, trigger, began, now)
+    }
+
+    /// What sources must prove, if anything. `sourceIntegrity` holds even where GPG is switched off.
+    pub fn integrity(&self, gpg_enabled: bool) -> Option<Integrity> {
+        Integrity::of(&self.spec, gpg_enabled)
+    }
+
     /// `None` if the project does not monitor orphans.
     pub fn orphans(&self) -> Option<&OrphanRules> {
         self.orphans.as_ref()
@@ -245,7 +298,25 @@ impl Project {
         signature::check(keys.map(|key| key.key_id.as_str()), revision, verify_result)
     }
 
-    /// The user to impersonate for the syncs and deletion of `app`.
+    /// The user to impersonate for the writes and dry runs of `app`. `None` means the cluster's own
+    /// credentials.
+    pub fn impersonated_user(
+        &self,
+        app: &Application,
+        cluster: &ClusterSecret,
+        settings: &Settings,
+    ) -> Result<Option<String>, ImpersonationError> {
+        match settings
+            .impersonation
+            .then(|| self.service_account(app, cluster))
+        {
+            Some(Err(ImpersonationError::NoAccount { .. })) if !settings.impersonation_enforced => {
+                Ok(None)
+            }
+            user => user.transpose(),
+        }
+    }
+
     pub fn service_account(
         &self,
         app: &Application,
@@ -278,8 +349,8 @@ impl Project {
             });
         }
         Err(ImpersonationError::NoAccount {
-            server: destination.server.clone(),
-            namespace: namespace.to_owned(),
+            server: cluster.server.clone(),
+            namespace: destination.namespace.clone(),
         })
     }
 }

@@ -1,7 +1,8 @@
 //! The AppProject resource, as far as the controller reads it.
 
-use crate::wire::wire;
-use crate::{Destination, Metadata};
+use super::SourceIntegrity;
+use crate::wire::{open, wire};
+use crate::{Destination, Metadata, Unread};
 
 wire! {
     pub struct AppProject {
@@ -10,7 +11,9 @@ wire! {
             spec: ProjectSpec,
         }
     }
+}
 
+open! {
     pub struct ProjectSpec {
         omit_empty {
             source_repos: Vec<String>,
@@ -25,7 +28,10 @@ wire! {
             orphaned_resources: Option<OrphanedResources>,
             sync_windows: Vec<SyncWindow>,
             signature_keys: Vec<SignatureKey>,
+            source_integrity: Option<SourceIntegrity>,
             destination_service_accounts: Vec<DestinationServiceAccount>,
+            description: Unread,
+            roles: Unread,
         }
     }
 
@@ -57,6 +63,9 @@ wire! {
             clusters: Vec<String>,
             and_operator: bool,
             manual_sync: bool,
+            /// A sync that began while it was permitted may finish.
+            sync_overrun: bool,
+            description: Unread,
         }
     }
 
@@ -85,6 +94,7 @@ impl ProjectSpec {
         self.source_repos.extend(global.source_repos);
         self.destinations.extend(global.destinations);
         self.sync_windows.extend(global.sync_windows);
+        (self.destination_service_accounts).extend(global.destination_service_accounts);
         (self.cluster_resource_whitelist).extend(global.cluster_resource_whitelist);
         (self.cluster_resource_blacklist).extend(global.cluster_resource_blacklist);
         (self.namespace_resource_blacklist).extend(global.namespace_resource_blacklist);

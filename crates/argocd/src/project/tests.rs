@@ -310,7 +310,7 @@ fn the_first_matching_service_account_is_used() {
     check(
         "c",
         "x",
-        "no matching service account found for destination server s and namespace x",
+        "no matching service account found for destination server https://c and namespace x",
     );
 }
 
@@ -382,4 +382,82 @@ fn validation_reports_stocks_conditions() {
             "InvalidSpecError: spec.source.repoURL and either source.path, source.chart, or source.ref are required for source {ok  v1 nil nil nil nil   }",
         ],
     );
+}
+
+#[test]
+fn an_unknown_field_stops_the_project_and_its_heirs_but_no_other() {
+    let known = json!({"description": "d", "roles": [{"name": "r"}], "syncWindows": [{"description": "d"}]});
+    let stored = [
+        stored(
+            "global",
+            json!({}),
+            json!({"syncWindows": [{"freeze": "hunter2"}]}),
+        ),
+        stored("heir", json!({"inherits": "yes"}), known.clone()),
+        stored("other", json!({}), known),
+    ];
+    let refusal = |project: &str, accepted: &str| {
+        let global = "[{projectName: global, labelSelector: {matchLabels: {inherits: 'yes'}}}]";
+        let data = [
+            ("globalProjects", global),
+            (crate::ACCEPTED_FIELDS_KEY, accepted),
+        ];
+        let settings = Settings::parse(&data.map(|(k, v)| (k.into(), v.into())).into()).unwrap();
+        let projects = Projects::new(
+            &stored,
+            &settings,
+            &Clusters::new([], true),
+            &Repositories::default(),
+        );
+        let found = projects.of(&app("argocd", json!({"project": project})), "argocd");
+        found.err().map(|condition| condition.message)
+    };
+    let message = refusal("heir", "").unwrap();
+    assert!(message.starts_with("AppProject global sets `spec.syncWindows[].freeze`, which"));
+    assert!(!message.contains("hunter2"));
+    assert_eq!(refusal("global", ""), Some(message));
+    assert_eq!(
+        (refusal("other", ""), refusal("heir", "a, freeze")),
+        (None, None)
+    );
+}
+
+#[test]
+fn a_sync_overruns_only_if_it_began_in_time_and_every_blocking_window_agrees() {
+    let check = |windows: &[(&str, &str, bool)], began_hour: i64, expected| {
+        let window = |(kind, schedule, overrun): &(&str, &str, bool)| json!({"kind": kind, "schedule": schedule, "duration": "2h", "applications": ["*"], "syncOverrun": overrun});
+        let project = project(json!({"syncWindows": Vec::from_iter(windows.iter().map(window))}));
+        let (app, at) = (app("argocd", json!({})), |hour: i64| {
+            Time::from_unix(86_400 + hour * 3600)
+        });
+        assert_eq!(
+            project.permits_sync(&app, Trigger::Automated, at(13)),
+            Ok(false)
+        );
+        let permitted =
+            project.permits_running_sync(&app, Trigger::Automated, at(began_hour), at(13));
+        assert_eq!(permitted, Ok(expected), "{windows:?}");
+    };
+    let (noon, morning) = ("0 12 * * *", "0 10 * * *");
+    check(&[("deny", noon, true)], 11, true);
+    check(&[("deny", noon, true)], 12, false);
+    check(&[("deny", noon, true), ("deny", noon, false)], 11, false);
+    check(&[("allow", morning, true)], 11, true);
+    check(&[("allow", morning, true)], 9, false);
+    check(&[("allow", morning, false)], 11, false);
+}
+
+#[test]
+fn only_a_missing_account_falls_back_and_only_when_not_enforced() {
+    let project = project(json!({"destinationServiceAccounts": [
+        {"server": "https://b", "namespace": "*", "defaultServiceAccount": "*"},
+    ]}));
+    let user = |cluster_name, enforced: &str| {
+        let data = [("enabled", "true"), ("enforced", enforced)];
+        let data = data.map(|(k, v)| (format!("application.sync.impersonation.{k}"), v.into()));
+        let settings = Settings::parse(&data.into()).unwrap();
+        project.impersonated_user(&app("argocd", json!({})), &cluster(cluster_name), &settings)
+    };
+    assert_eq!(user("a", "false"), Ok(None));
+    assert!(user("a", "").is_err() && user("a", "False").is_err() && user("b", "false").is_err());
 }

@@ -29,6 +29,7 @@ struct Window {
     effect: Option<Effect>,
     period: Result<Period, WindowError>,
     admits_manual: bool,
+    admits_overrun: bool,
     needs_all_lists: bool,
     applications: Vec<Glob>,
     clusters: Vec<Glob>,
@@ -53,14 +54,33 @@ impl Windows {
         Self(windows.iter().map(|it| Window::new(it, compiler)).collect())
     }
 
-    /// An open `deny` blocks; else an open `allow` permits; else any `allow` blocks. A manual sync
-    /// passes if every window that blocks admits it.
+    /// A manual sync passes if every window that blocks admits it.
     pub fn permit(
         &self,
         app: &Application,
         trigger: Trigger,
         now: Time,
     ) -> Result<bool, WindowError> {
+        let blocking = self.blocking(app, now)?;
+        Ok((blocking.iter()).all(|window| trigger == Trigger::Manual && window.admits_manual))
+    }
+
+    /// A sync that was permitted when it `began` also passes if every window that blocks admits
+    /// an overrun.
+    pub fn permit_running(
+        &self,
+        app: &Application,
+        trigger: Trigger,
+        began: Time,
+        now: Time,
+    ) -> Result<bool, WindowError> {
+        Ok(self.permit(app, trigger, now)?
+            || ((self.blocking(app, now)?.iter()).all(|window| window.admits_overrun)
+                && self.permit(app, trigger, began)?))
+    }
+
+    /// An open `deny` blocks; else an open `allow` permits; else any `allow` blocks.
+    fn blocking(&self, app: &Application, now: Time) -> Result<Vec<&Window>, WindowError> {
         let (mut open_denies, mut closed_allows, mut has_open_allow) = (vec![], vec![], false);
         for window in &self.0 {
             if !window.selects(app)? {
@@ -76,12 +96,11 @@ impl Windows {
                 (Some(Effect::Deny), Some(false)) | (None, _) => {}
             }
         }
-        let blocking = match (open_denies.is_empty(), has_open_allow) {
+        Ok(match (open_denies.is_empty(), has_open_allow) {
             (false, _) => open_denies,
             (true, true) => Vec::new(),
             (true, false) => closed_allows,
-        };
-        Ok((blocking.iter()).all(|window| trigger == Trigger::Manual && window.admits_manual))
+        })
     }
 }
 
@@ -109,6 +128,7 @@ impl Window {
             },
             period,
             admits_manual: window.manual_sync,
+            admits_overrun: window.sync_overrun,
             needs_all_lists: window.and_operator,
             applications: globs(&window.applications),
             clusters: globs(&window.clusters),

@@ -36,11 +36,28 @@ pub struct Settings {
     /// Annotations of Secrets that are masked like their data.
     pub masked_annotations: Vec<String>,
     pub impersonation: bool,
+    /// If not, an Application with no matching account uses the cluster's own credentials.
+    pub impersonation_enforced: bool,
+    pub hydrator: HydratorSettings,
+    /// The ends of the paths of unknown fields that stop nothing.
+    pub accepted_fields: Vec<String>,
+    pub(crate) names_tracking_method: bool,
+    /// The keys in use that held repositories before Argo CD 3.
+    pub(crate) repository_keys: Vec<&'static str>,
     pub local_cluster_enabled: bool,
     pub tools: Tools,
     included_event_labels: Vec<Glob>,
     excluded_event_labels: Vec<Glob>,
     pub(crate) global_projects: Vec<selector::GlobalProject>,
+}
+
+/// How hydrated commits are worded. An empty text means the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HydratorSettings {
+    pub message_template: String,
+    pub readme_template: String,
+    pub author_name: String,
+    pub author_email: String,
 }
 
 /// What happens to a kind that may not be listed.
@@ -116,6 +133,23 @@ impl Settings {
             node_labels: data.list("application.allowedNodeLabels"),
             masked_annotations: data.list("resource.sensitive.mask.annotations"),
             impersonation: data.text("application.sync.impersonation.enabled") == "true",
+            impersonation_enforced: data.text("application.sync.impersonation.enforced") != "false",
+            hydrator: HydratorSettings {
+                message_template: data.text("sourceHydrator.commitMessageTemplate").to_owned(),
+                readme_template: data.text("sourceHydrator.readmeMessageTemplate").to_owned(),
+                author_name: data.text("commit.author.name").to_owned(),
+                author_email: data.text("commit.author.email").to_owned(),
+            },
+            accepted_fields: data.list(crate::ACCEPTED_FIELDS_KEY),
+            names_tracking_method: !data.text("application.resourceTrackingMethod").is_empty(),
+            repository_keys: [
+                "repositories",
+                "repository.credentials",
+                "helm.repositories",
+            ]
+            .into_iter()
+            .filter(|key| !data.text(key).trim().is_empty())
+            .collect(),
             local_cluster_enabled: data.text("cluster.inClusterEnabled") != "false",
             tools: Tools::parse(data)?,
             included_event_labels: globs("resource.includeEventLabelKeys"),

@@ -30,7 +30,7 @@ impl Plugin {
             args: Secret::new(vec!["-c".into(), script.into()]),
             env: Secret::new([("FOLDER".into(), folder.display().to_string())].into()),
             api_version: "client.authentication.k8s.io/v1".into(),
-            install_hint: String::new(),
+            ..ExecConfig::default()
         });
         Ok(Self(folder))
     }
