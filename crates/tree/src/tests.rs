@@ -370,3 +370,43 @@ fn an_ingress_links_to_each_path_and_to_nothing_but_the_web() {
         })
     );
 }
+
+#[test]
+fn a_gateway_links_to_each_listener_and_a_route_names_both_its_ends() {
+    let networking = |kind, body| {
+        shown(object("gateway.networking.k8s.io/v1", kind, "n/g", body))["networkingInfo"].take()
+    };
+    let mut gateway = json!({
+        "spec": {"listeners": [
+            {"protocol": "HTTPS", "port": 443, "hostname": "shop.example.com"},
+            {"protocol": "HTTP", "port": 8080, "hostname": "*"},
+        ]},
+        "status": {"addresses": [
+            {"value": "2001:db8::1"}, {"type": "Hostname", "value": "lb.example.com"},
+            {"type": "NamedAddress", "value": "x"}, {"type": "Hostname"},
+        ]},
+    });
+    let ingress = json!([{"ip": "2001:db8::1"}, {"hostname": "lb.example.com"}]);
+    let urls = [
+        "http://[2001:db8::1]:8080",
+        "http://lb.example.com:8080",
+        "https://shop.example.com",
+    ];
+    assert_eq!(
+        networking("Gateway", gateway.clone()),
+        json!({"ingress": ingress, "externalURLs": urls})
+    );
+    gateway["metadata"] =
+        json!({"annotations": {"argocd.argoproj.io/ignore-default-links": "true"}});
+    assert_eq!(networking("Gateway", gateway), json!({"ingress": ingress}));
+
+    let backends = json!({"backendRefs": [{"name": "web"}, {"port": 1}]});
+    let route = json!({"spec": {"parentRefs": [{"name": "g", "namespace": "edge"}], "rules": [backends, backends]}});
+    assert_eq!(
+        networking("GRPCRoute", route),
+        json!({"targetRefs": [
+            {"kind": "Service", "namespace": "n", "name": "web"},
+            {"group": "gateway.networking.k8s.io", "kind": "Gateway", "namespace": "edge", "name": "g"},
+        ]})
+    );
+}

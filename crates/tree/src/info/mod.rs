@@ -1,6 +1,7 @@
 //! What the UI shows about an object besides its name and health.
 
 mod amounts;
+mod gateway;
 mod networking;
 mod pod;
 
@@ -120,7 +121,8 @@ pub(crate) fn needs_body(kind: &GroupKind) -> bool {
             | ("apps", "StatefulSet" | "ControllerRevision")
             | ("extensions" | "networking.k8s.io", "Ingress")
             | ("networking.istio.io", "VirtualService" | "ServiceEntry")
-    )
+            | (gateway::GROUP, "Gateway")
+    ) || (kind.group == gateway::GROUP && gateway::is_route(&kind.kind))
 }
 
 fn revision(object: &Value) -> Option<i64> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tiphys_object::{Gvk, Manifest, Str};
 
-use super::{Reference, StringMap};
+use super::{Reference, StringMap, gateway};
 
 pub(crate) const LINK_PREFIX: &str = "link.argocd.argoproj.io/";
 
@@ -27,9 +27,16 @@ pub(crate) struct Networking {
 
 #[derive(Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Address {
+pub(super) enum Address {
     Hostname(Str),
     Ip(Str),
+}
+
+impl Address {
+    pub fn as_str(&self) -> &str {
+        let (Self::Hostname(text) | Self::Ip(text)) = self;
+        text
+    }
 }
 
 pub(super) fn of(object: &Value, gvk: &Gvk) -> Option<Networking> {
@@ -49,11 +56,20 @@ pub(super) fn of(object: &Value, gvk: &Gvk) -> Option<Networking> {
         ("extensions" | "networking.k8s.io", "Ingress") => {
             networking.ingress = addresses(object);
             networking.target_refs = ingress_backends(object);
-            let suppressed = object.annotation("argocd.argoproj.io/ignore-default-links");
-            if suppressed.and_then(tiphys_argocd::go::parse_bool) != Some(true) {
+            if wants_default_links(object) {
                 let urls = ingress_urls(object, &networking.ingress);
                 networking.external_urls.extend(urls);
             }
+        }
+        (gateway::GROUP, "Gateway") => {
+            networking.ingress = gateway::addresses(object);
+            if wants_default_links(object) {
+                let urls = gateway::urls(object, &networking.ingress);
+                networking.external_urls.extend(urls);
+            }
+        }
+        (gateway::GROUP, kind) if gateway::is_route(kind) => {
+            networking.target_refs = gateway::route_targets(object)
         }
         ("networking.istio.io", "VirtualService") => {
             networking.target_refs = istio_backends(object)
@@ -70,6 +86,11 @@ pub(super) fn of(object: &Value, gvk: &Gvk) -> Option<Networking> {
         _ => {}
     }
     Some(networking)
+}
+
+fn wants_default_links(object: &Value) -> bool {
+    let suppressed = object.annotation("argocd.argoproj.io/ignore-default-links");
+    suppressed.and_then(tiphys_argocd::go::parse_bool) != Some(true)
 }
 
 /// Link annotations, each `URL` or `title|URL`.
@@ -139,9 +160,7 @@ fn ingress_urls(ingress: &Value, addresses: &[Address]) -> BTreeSet<Str> {
     let mut certificates = ingress.list_at(&["spec", "tls"]).iter();
     let secure = certificates.any(|tls| !tls["secretName"].is_null());
     let scheme = if secure { "https" } else { "http" };
-    let addresses = addresses
-        .iter()
-        .map(|(Address::Hostname(text) | Address::Ip(text))| text.as_str());
+    let addresses = addresses.iter().map(Address::as_str);
     let mut urls = BTreeSet::new();
     for rule in ingress.list_at(&["spec", "rules"]) {
         let mut hosts = [rule.str_at(&["host"])]
