@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
@@ -121,25 +121,63 @@ pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 pub(crate) struct Dialer {
-    tls: Option<TlsConnector>,
+    tls: Option<Box<dyn Fn() -> Result<TlsConnector, TlsError> + Send + Sync>>,
     turn: AtomicUsize,
 }
 
 impl Dialer {
-    /// `protocols` are offered by ALPN.
+    /// Reads the files once. `protocols` are offered by ALPN.
     pub fn new(tls: Option<&Tls>, protocols: &[&str]) -> Result<Self, TlsError> {
+        let connector = tls.map(|tls| tls.connector(protocols)).transpose()?;
         Ok(Self {
-            tls: tls.map(|tls| tls.connector(protocols)).transpose()?,
+            tls: connector.map(|connector| Box::new(move || Ok(connector.clone())) as _),
+            turn: AtomicUsize::new(0),
+        })
+    }
+
+    /// Reads the files for each connection, so that they can be rotated. `identity` is presented
+    /// whenever its certificate exists: it comes from a Secret that may be made at any time.
+    pub fn rereading(
+        tls: Option<Tls>,
+        identity: Option<(PathBuf, PathBuf)>,
+        protocols: &'static [&str],
+    ) -> Result<Self, TlsError> {
+        let Some(tls) = tls else {
+            return Self::new(None, protocols);
+        };
+        tls.connector(protocols)?;
+        let connector = move || {
+            let present = identity
+                .clone()
+                .filter(|(certificate, _)| certificate.exists());
+            let tls = Tls {
+                identity: present.or(tls.identity.clone()),
+                trust: tls.trust.clone(),
+            };
+            tls.connector(protocols)
+        };
+        Ok(Self {
+            tls: Some(Box::new(connector)),
             turn: AtomicUsize::new(0),
         })
     }
 
     /// A connection for gRPC, which its first call opens.
     pub fn channel(self: &Arc<Self>, address: &str) -> Result<Channel, tonic::transport::Error> {
+        self.counting_channel(address, Arc::default())
+    }
+
+    /// Counts in `dials` how often the channel has opened a socket.
+    pub fn counting_channel(
+        self: &Arc<Self>,
+        address: &str,
+        dials: Arc<AtomicU32>,
+    ) -> Result<Channel, tonic::transport::Error> {
         // The dialer adds TLS itself, so tonic is told of none.
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?;
         let (dialer, address) = (self.clone(), address.to_owned());
         let dial = tower::service_fn(move |_| {
+            dials.fetch_add(1, Ordering::Relaxed);
             let (dialer, address) = (dialer.clone(), address.clone());
             async move { dialer.dial(&address).await.map(TokioIo::new) }
         });
@@ -163,9 +201,10 @@ impl Dialer {
         }
         let tcp = outcome?;
         tcp.set_nodelay(true)?;
-        let Some(tls) = &self.tls else {
+        let Some(connector) = &self.tls else {
             return Ok(Box::new(tcp));
         };
+        let tls = connector().map_err(io::Error::other)?;
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
         let handshake = tls.connect(name.map_err(io::Error::other)?, tcp);

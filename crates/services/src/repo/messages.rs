@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::integrity::{IntegrityResult, SourceIntegrity};
 use super::source::{Source, Strings};
 
 #[derive(Clone, PartialEq, Message)]
@@ -55,6 +56,8 @@ pub struct ManifestRequest {
     pub manifest_generate_paths: String,
     #[prost(string, tag = "27")]
     pub installation_id: String,
+    #[prost(message, optional, tag = "28")]
+    pub source_integrity: Option<SourceIntegrity>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -68,6 +71,10 @@ pub struct ManifestResponse {
     pub source_type: String,
     #[prost(string, tag = "7")]
     pub verify_result: String,
+    #[prost(string, repeated, tag = "8")]
+    pub commands: Vec<String>,
+    #[prost(message, optional, tag = "9")]
+    pub integrity_result: Option<IntegrityResult>,
 }
 
 /// The request of `UpdateRevisionForPaths`.
@@ -106,6 +113,8 @@ pub struct PathsRequest {
     pub installation_id: String,
     #[prost(btree_map = "string, message", tag = "16")]
     pub synced_ref_sources: BTreeMap<String, RefTarget>,
+    #[prost(message, optional, tag = "17")]
+    pub source_integrity: Option<SourceIntegrity>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -182,6 +191,14 @@ pub struct Repository {
     pub insecure_oci_force_http: bool,
     #[prost(int64, tag = "27")]
     pub depth: i64,
+    #[prost(string, tag = "29")]
+    pub azure_client_id: String,
+    #[prost(string, tag = "30")]
+    pub azure_client_secret: String,
+    #[prost(string, tag = "31")]
+    pub azure_tenant_id: String,
+    #[prost(string, tag = "32")]
+    pub azure_directory_endpoint: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -225,6 +242,14 @@ pub struct RepoCreds {
     pub bearer_token: String,
     #[prost(bool, tag = "26")]
     pub insecure_oci_force_http: bool,
+    #[prost(string, tag = "29")]
+    pub azure_client_id: String,
+    #[prost(string, tag = "30")]
+    pub azure_client_secret: String,
+    #[prost(string, tag = "31")]
+    pub azure_tenant_id: String,
+    #[prost(string, tag = "32")]
+    pub azure_directory_endpoint: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -277,6 +302,10 @@ impl From<&tiphys_argocd::Repository> for Repository {
             use_azure_workload_identity: shared.use_azure_workload_identity,
             bearer_token: shared.bearer_token,
             insecure_oci_force_http: shared.insecure_oci_force_http,
+            azure_client_id: shared.azure_client_id,
+            azure_client_secret: shared.azure_client_secret,
+            azure_tenant_id: shared.azure_tenant_id,
+            azure_directory_endpoint: shared.azure_directory_endpoint,
         }
     }
 }
@@ -304,6 +333,10 @@ impl From<&tiphys_argocd::Repository> for RepoCreds {
             use_azure_workload_identity: credentials.use_azure_workload_identity,
             bearer_token: credentials.bearer_token.expose().clone(),
             insecure_oci_force_http: credentials.insecure_oci_force_http,
+            azure_client_id: credentials.azure_client_id.clone(),
+            azure_client_secret: credentials.azure_client_secret.expose().clone(),
+            azure_tenant_id: credentials.azure_tenant_id.clone(),
+            azure_directory_endpoint: credentials.azure_directory_endpoint.clone(),
         }
     }
 }

@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 
 use tiphys_argocd::names::annotation;
-use tiphys_argocd::{Application, Problem, Project, Repositories, Repository, Settings, Source};
+use tiphys_argocd::{
+    Application, Evidence, Freshness, Integrity, Problem, Project, Rendered, RenderedSource,
+    Repositories, Repository, Settings, Source,
+};
 
+use super::abilities::{Ability, Needs};
 use super::messages::{
     KustomizeOptions, KustomizeVersion, ManifestRequest, ManifestResponse, PathsRequest,
     PathsResponse, RefTarget,
@@ -13,7 +17,7 @@ use super::source::Strings;
 use super::{RepoServer, RpcError};
 
 const GENERATE: &str = "/repository.RepoServerService/GenerateManifest";
-const UPDATE_FOR_PATHS: &str = "/repository.RepoServerService/UpdateRevisionForPaths";
+pub(super) const UPDATE_FOR_PATHS: &str = "/repository.RepoServerService/UpdateRevisionForPaths";
 
 /// The inputs of one render. The repo-server's cache key leaves out credentials, tool settings and
 /// the project, so a render made with wrong ones is served to every other caller: pass the real ones.
@@ -35,36 +39,6 @@ pub struct Render<'a> {
     pub api_versions: &'a [String],
 }
 
-/// Which of the repo-server's caches may answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Freshness {
-    Cached,
-    /// Ask the repository what a branch or tag means now.
-    ResolveRevision,
-    /// Also render again.
-    Hard,
-}
-
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Rendered {
-    /// In the order of the sources.
-    pub sources: Vec<RenderedSource>,
-    /// False only if `manifest-generate-paths` showed that no source has changed since the last
-    /// comparison, in which case auto-sync disregards a new revision.
-    pub may_have_changed: bool,
-}
-
-/// It has no `Debug`, because manifests hold Secrets.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct RenderedSource {
-    /// One JSON object each, with tracking metadata.
-    pub manifests: Vec<String>,
-    pub revision: String,
-    pub source_type: String,
-    /// For [`Project::check_signature`].
-    pub verify_result: String,
-}
-
 /// The texts are stock's, and follow `Failed to load target state: ` in a condition.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RenderError {
@@ -76,7 +50,11 @@ pub enum RenderError {
     RepeatedRef,
     #[error("failed to get repo {url:?}: {problem}")]
     Repository { url: String, problem: Problem },
-    #[error("failed to compare revisions for source {number} of {count}: {error}")]
+    #[error("failed to resolve revision {revision:?}: {error}")]
+    Resolve { revision: String, error: RpcError },
+    #[error(
+        "failed to evaluate revision changes for source {number} of {count}: failed to update revision for paths: {error}"
+    )]
     Paths {
         number: usize,
         count: usize,
@@ -93,19 +71,28 @@ pub enum RenderError {
 impl RenderError {
     /// Whether the repo-server gave no answer, as against an answer about the source.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Paths { error, .. } | Self::Generate { error, .. } if error.is_unanswered())
+        matches!(self, Self::Resolve { error, .. } | Self::Paths { error, .. } | Self::Generate { error, .. } if error.is_unanswered())
     }
 }
 
 impl RepoServer {
     /// Renders the sources in order. One failure fails the whole, so that no part passes for all.
     pub async fn render(&self, render: &Render<'_>) -> Result<Rendered, RenderError> {
+        let revisions = self.pin_prefixed_refs(render).await?;
+        let render = &Render {
+            revisions: &revisions,
+            ..*render
+        };
         let refs = render.refs(|index| render.revision(index))?;
-        let mut rendered = Rendered::default();
+        let integrity = render.integrity();
+        let (mut rendered, mut evidence) = (Rendered::default(), Vec::new());
         for (index, source) in render.sources.iter().enumerate() {
             let (number, count) = (index + 1, render.sources.len());
             let repository = render.repository(source)?;
+            let needs = render.needs(source, &repository);
             let mut revision = render.revision(index).to_owned();
+            // Only an answer about Git with a revision in it says that this source is unchanged.
+            let mut is_vouched_for = true;
             if render.asks_about_paths(index, source, &repository) {
                 let synced_refs = render.refs(|index| render.compared_revision(index))?;
                 let request = || PathsRequest {
@@ -113,13 +100,14 @@ impl RepoServer {
                     synced_ref_sources: synced_refs.clone(),
                     ..render.paths_request(index, source, &repository)
                 };
-                let reply = self.call(UPDATE_FOR_PATHS, request).await;
+                let reply = self.call(UPDATE_FOR_PATHS, &needs, request).await;
                 let reply: PathsResponse = reply.map_err(|error| RenderError::Paths {
                     number,
                     count,
                     error,
                 })?;
                 rendered.may_have_changed |= reply.changes;
+                is_vouched_for = source.is_git() && !reply.revision.is_empty();
                 if !reply.revision.is_empty() {
                     revision = reply.revision;
                 }
@@ -131,25 +119,85 @@ impl RepoServer {
                 ref_sources: refs.clone(),
                 ..render.manifest_request(source, &repository)
             };
-            let reply = self.call(GENERATE, request).await;
+            let reply = self.call(GENERATE, &needs, request).await;
             let reply: ManifestResponse = reply.map_err(|error| RenderError::Generate {
                 number,
                 count,
                 error,
             })?;
+            rendered.may_have_changed |=
+                !is_vouched_for && reply.revision != render.compared_revision(index);
+            evidence.push(Evidence {
+                verify_result: reply.verify_result.clone(),
+                checks: reply.integrity_result.map(Into::into).unwrap_or_default(),
+            });
             rendered.sources.push(RenderedSource {
                 manifests: reply.manifests,
                 revision: reply.revision,
                 source_type: reply.source_type,
+                commands: reply.commands,
                 verify_result: reply.verify_result,
             });
         }
+        if let Some(integrity) = integrity {
+            let revisions = rendered.sources.iter().map(|it| it.revision.as_str());
+            rendered.integrity_problems =
+                integrity.problems(render.sources, revisions.zip(&evidence));
+        }
         Ok(rendered)
+    }
+
+    /// The repo-server disregards `tagPrefix` where it follows a `$ref`, and would take the values
+    /// from another tag. So it is given the commit.
+    async fn pin_prefixed_refs(&self, render: &Render<'_>) -> Result<Vec<String>, RenderError> {
+        let mut revisions = Vec::new();
+        for (index, source) in render.sources.iter().enumerate() {
+            revisions.push(
+                match source.reference.is_empty() || source.tag_prefix.is_empty() {
+                    true => render.revision(index).to_owned(),
+                    false => self.resolve(render, index).await?,
+                },
+            );
+        }
+        Ok(revisions)
     }
 }
 
 impl<'a> Render<'a> {
-    fn revision(&self, index: usize) -> &'a str {
+    fn integrity(&self) -> Option<Integrity> {
+        self.project.integrity(self.verify_signatures)
+    }
+
+    /// What a repo-server must know in order not to render something else than is meant.
+    pub(super) fn needs(&self, source: &Source, repository: &Repository) -> Needs<'a> {
+        let directory = source.directory.as_ref();
+        let abilities = [
+            (
+                Ability::TagPrefix,
+                source.is_git() && !source.tag_prefix.is_empty(),
+            ),
+            (
+                Ability::AnyExtension,
+                directory.is_some_and(|it| it.disable_extension_filter),
+            ),
+            (
+                Ability::SignedHistory,
+                self.integrity()
+                    .is_some_and(|it| it.needs_history_of(source)),
+            ),
+            (
+                Ability::AzurePrincipal,
+                repository.credentials.rely_on_azure_principal(),
+            ),
+        ];
+        let needed = abilities.into_iter().filter(|(_, is_needed)| *is_needed);
+        Needs {
+            abilities: needed.map(|(ability, _)| ability).collect(),
+            settings: Some(self.settings),
+        }
+    }
+
+    pub(super) fn revision(&self, index: usize) -> &'a str {
         let given = self.revisions.get(index).filter(|it| !it.is_empty());
         let target = self.sources.get(index).map(|it| &it.target_revision);
         given.or(target).map_or("", String::as_str)
@@ -163,7 +211,7 @@ impl<'a> Render<'a> {
         }
     }
 
-    fn repository(&self, source: &Source) -> Result<Repository, RenderError> {
+    pub(super) fn repository(&self, source: &Source) -> Result<Repository, RenderError> {
         let url = &source.repo_url;
         let found = self.repositories.get(url, self.project.name());
         found.map_err(|problem| RenderError::Repository {
@@ -178,9 +226,10 @@ impl<'a> Render<'a> {
         revision: impl Fn(usize) -> &'a str,
     ) -> Result<BTreeMap<String, RefTarget>, RenderError> {
         let mut refs = BTreeMap::new();
+        let is_list = self.sources.len() > 1 || self.app.spec.has_multiple_sources();
         for (index, source) in self.sources.iter().enumerate() {
             let name = &source.reference;
-            if name.is_empty() || self.sources.len() == 1 {
+            if name.is_empty() || !is_list {
                 continue;
             }
             if !(name.chars()).all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') {
@@ -198,7 +247,7 @@ impl<'a> Render<'a> {
         Ok(refs)
     }
 
-    fn paths_annotation(&self) -> &'a str {
+    pub(super) fn paths_annotation(&self) -> &'a str {
         let paths = self
             .app
             .metadata
@@ -206,25 +255,37 @@ impl<'a> Render<'a> {
         paths.unwrap_or_default()
     }
 
-    /// A shallow clone has no history to compare.
+    /// A shallow clone has no history to compare, and that call disregards `tagPrefix`.
     fn asks_about_paths(&self, index: usize, source: &Source, repository: &Repository) -> bool {
         let compared = self.compared_revision(index);
         !self.paths_annotation().is_empty()
             && source.reference.is_empty()
             && repository.depth == 0
+            && source.tag_prefix.is_empty()
             && !compared.is_empty()
             && (compared != self.revision(index) || self.app.spec.has_multiple_sources())
     }
 
-    fn paths_request(
+    pub(super) fn paths_request(
         &self,
         index: usize,
         source: &Source,
         repository: &Repository,
     ) -> PathsRequest {
         let tracking = &self.settings.tracking;
+        // Each version has its own wrong guess about a repository without a type.
+        let kind = match repository.kind.as_str() {
+            "" if source.is_git() => "git",
+            "" if source.is_oci() => "oci",
+            "" => "helm",
+            kind => kind,
+        };
         PathsRequest {
-            repo: Some(repository.into()),
+            repo: Some(super::messages::Repository {
+                kind: kind.to_owned(),
+                ..repository.into()
+            }),
+            source_integrity: self.integrity().map(Into::into),
             source: Some(source.clone().into()),
             revision: self.revision(index).to_owned(),
             synced_revision: self.compared_revision(index).to_owned(),
@@ -272,7 +333,8 @@ impl<'a> Render<'a> {
                 .collect(),
             no_cache: self.freshness == Freshness::Hard,
             no_revision_cache: self.freshness >= Freshness::ResolveRevision,
-            verify_signature: self.verify_signatures,
+            verify_signature: self.integrity().is_some(),
+            source_integrity: self.integrity().map(Into::into),
             app_name: self.instance.to_owned(),
             namespace: self.app.spec.destination.namespace.clone(),
             has_multiple_sources: self.app.spec.has_multiple_sources(),
@@ -315,7 +377,7 @@ impl<'a> Render<'a> {
 }
 
 /// The annotation's paths, from the repository's root.
-fn watched_paths(annotation: &str, source_path: &str) -> Vec<String> {
+pub(super) fn watched_paths(annotation: &str, source_path: &str) -> Vec<String> {
     let items = annotation
         .split(';')
         .map(str::trim)

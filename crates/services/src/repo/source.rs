@@ -35,6 +35,8 @@ pub struct Source {
     pub reference: String,
     #[prost(string, tag = "14")]
     pub name: String,
+    #[prost(string, tag = "15")]
+    pub tag_prefix: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -199,6 +201,8 @@ pub struct Directory {
     pub exclude: String,
     #[prost(string, tag = "4")]
     pub include: String,
+    #[prost(bool, tag = "5")]
+    pub disable_extension_filter: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -252,6 +256,7 @@ impl From<argocd::Source> for Source {
             chart: source.chart,
             reference: source.reference,
             name: source.name,
+            tag_prefix: source.tag_prefix,
         }
     }
 }
@@ -368,6 +373,7 @@ impl From<argocd::Directory> for Directory {
             }),
             exclude: directory.exclude,
             include: directory.include,
+            disable_extension_filter: directory.disable_extension_filter,
         }
     }
 }

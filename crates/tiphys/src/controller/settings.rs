@@ -191,6 +191,7 @@ impl Flags {
                 .map_or(default.max_message_bytes, |mebibytes| mebibytes << 20),
             concurrency: at_once(self.work.status_processors)
                 + at_once(self.work.operation_processors),
+            ..default
         }
     }
 
