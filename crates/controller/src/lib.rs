@@ -100,7 +100,6 @@ impl Controller {
         let scheduler = Arc::new(Scheduler::new(config.namespace.clone(), workers));
         let repo_server = RepoServer::new(edges.repo_server)?;
         let redis = Redis::new(edges.redis)?.observed(metrics.redis_observer());
-        let began = Instant::now();
         let world = World::start(
             config,
             hub.clone(),
@@ -114,7 +113,7 @@ impl Controller {
         let context = Arc::new(Context {
             world,
             scheduler,
-            fleet: Fleet::start(edges.fleet, &edges.hub, began.elapsed()).await?,
+            fleet: Fleet::start(edges.fleet, &edges.hub).await?,
             writer: HubWriter::new(hub),
             redis,
             events: Events::new(HubWriter::new(Connection::new(&edges.hub)?)),

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tiphys_client::{Error, Resource, Unpermitted};
-use tiphys_ownership::{Destination, MAX_NOTES, Move, Name, Notice, Slice};
+use tiphys_ownership::{Destination, LONGEST_TERM, MAX_NOTES, Move, Name, Notice, Slice};
 use tokio::sync::{broadcast, mpsc};
 use tracing::{debug, error, info, warn};
 
+use crate::driver::instant_now;
 use crate::leases::Leases;
 
 /// Events waiting to be written. More are dropped: the log and the records have them too.
@@ -19,7 +20,6 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Announcer {
     host: String,
-    namespace: String,
     notices: broadcast::Sender<Notice>,
     events: mpsc::Sender<Value>,
     failing_since: Option<Instant>,
@@ -27,22 +27,17 @@ pub(crate) struct Announcer {
 }
 
 impl Announcer {
-    /// Also returns the task that writes the Events.
-    pub fn new(
-        host: &str,
-        leases: &Leases,
-        notices: broadcast::Sender<Notice>,
-    ) -> (Self, impl Future<Output = ()> + use<>) {
+    /// Also returns the Events to be written.
+    pub fn new(host: &str, notices: broadcast::Sender<Notice>) -> (Self, mpsc::Receiver<Value>) {
         let (events, backlog) = mpsc::channel(EVENT_BACKLOG);
         let announcer = Self {
             host: host.to_owned(),
-            namespace: leases.namespace.clone(),
             notices,
             events,
             failing_since: None,
             warned_at: None,
         };
-        (announcer, write_events(leases.clone(), backlog))
+        (announcer, backlog)
     }
 
     pub fn announce(&self, notice: Notice) {
@@ -51,6 +46,10 @@ impl Announcer {
             Notice::Lapsed => warn!(
                 "This replica could not renew its Lease in time and writes nothing until it does: \
                  check its connection to the hub and its share of CPU"
+            ),
+            Notice::Stretched => info!(
+                "The hub is slow to renew this replica's Lease, so it asks for a term of {} s",
+                LONGEST_TERM / 1_000
             ),
             Notice::Resumed => info!("This replica renewed its Lease and is writing again"),
             Notice::Expelled => warn!(
@@ -63,7 +62,7 @@ impl Announcer {
             ),
             Notice::Stalled => error!(
                 "This replica's work has stopped completing, so its Applications go to any replica \
-                 that can take them: restart it if this repeats"
+                 whose work has not: restart it if this repeats"
             ),
             Notice::Full => warn!(
                 "This replica holds {MAX_NOTES} destinations and takes no more: add a replica"
@@ -117,8 +116,8 @@ impl Announcer {
         }
         if let Some(strikes) = quarantine {
             let message = format!(
-                "Quarantined {what}, whose owners have failed {strikes} times in a row: it is \
-                 retried with back-off; look in their logs for the cause"
+                "Quarantined {what}, because {strikes} owners in a row died before they had \
+                 reconciled it: it is retried with back-off; look in their logs for the cause"
             );
             warn!("{message}");
             self.event(record, "Warning", "Quarantined", message);
@@ -134,7 +133,6 @@ impl Announcer {
             "involvedObject": {
                 "apiVersion": "coordination.k8s.io/v1",
                 "kind": "Lease",
-                "namespace": self.namespace,
                 "name": about.to_string(),
             },
             "type": kind,
@@ -156,27 +154,25 @@ impl Announcer {
             self.failing_since = None;
             return;
         };
-        let now = Instant::now();
+        let now = instant_now();
         let is_refusal = error.is_denied() || error.is_invalid();
         let is_lasting = now >= *self.failing_since.get_or_insert(now) + FAILURE_PATIENCE;
         if (is_refusal || is_lasting)
             && self.warned_at.is_none_or(|at| now >= at + WARNING_INTERVAL)
         {
             self.warned_at = Some(now);
-            warn!(
-                namespace = self.namespace,
-                "Could not {purpose}, and will keep trying: {error}"
-            );
+            warn!("Could not {purpose}, and will keep trying: {error}");
         } else {
             debug!("Could not {purpose}: {error}");
         }
     }
 }
 
-async fn write_events(hub: Leases, mut backlog: mpsc::Receiver<Value>) {
+pub(crate) async fn write_events(hub: Leases, mut backlog: mpsc::Receiver<Value>) {
     let collection = Resource::events().within(&hub.namespace);
-    let hub = Unpermitted::new(hub.connection);
-    while let Some(event) = backlog.recv().await {
+    let (namespace, hub) = (hub.namespace, Unpermitted::new(hub.connection));
+    while let Some(mut event) = backlog.recv().await {
+        event["involvedObject"]["namespace"] = namespace.as_str().into();
         if let Err(error) = hub.create(&collection, &event).await {
             debug!("Could not write an Event: {error}");
         }

@@ -11,21 +11,25 @@ use parking_lot::Mutex;
 use tiphys_client::Error;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{
-    Destination, Gate, Holdings, Name, Output, RecordKey, Replica, Slice, Snapshot, Stored, Time,
-    Workload, WriteResult,
+    Destination, Gate, HeldSlice, Holdings, Name, Output, RecordKey, Replica, ReplicaId, Slice,
+    Snapshot, Stored, Time, Workload, WriteResult,
 };
 use tokio::sync::{Notify, watch};
 
-use crate::FleetView;
 use crate::announce::Announcer;
-use crate::leases::{Leases, Watched};
 use crate::startup_wait::StartupWait;
+use crate::{FleetView, LeaseStore, NoLease, Watched};
 
 /// How many answers and events are taken in before the protocol runs.
 const BATCH: usize = 256;
 const LONGEST_SLEEP: u64 = 60_000;
 /// The view is for people, and building it takes time in a large fleet.
 const VIEW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Tokio's clock, which a simulator can pause.
+pub(crate) fn instant_now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
 
 /// What the rest of the process has to tell the protocol. Later news replaces earlier, so it
 /// cannot grow.
@@ -36,6 +40,8 @@ pub(crate) struct News {
     pub shard_count: Option<Option<u32>>,
     pub loads: Option<Vec<(RecordKey, Load)>>,
     pub warm: BTreeMap<Destination, Vec<Slice>>,
+    pub reconciled: BTreeMap<Destination, Vec<HeldSlice>>,
+    pub kept_leases: Option<Vec<ReplicaId>>,
     pub progress: bool,
     pub work_ended: bool,
     pub leave: bool,
@@ -66,12 +72,12 @@ pub(crate) struct Driver {
     pub withheld: Option<Arc<Workload>>,
     pub gate: Arc<Gate>,
     pub inbox: Arc<Inbox>,
-    /// For this replica's own Lease alone, so that no other request stands in a renewal's way.
-    pub heartbeat: Leases,
-    pub leases: Leases,
+    pub store: Box<dyn LeaseStore>,
+    pub no_lease: Arc<Mutex<Option<NoLease>>>,
     pub announcer: Announcer,
     pub holdings: watch::Sender<Arc<Holdings>>,
     pub view: watch::Sender<Arc<FleetView>>,
+    pub has_left: watch::Sender<bool>,
 }
 
 /// The requests under way.
@@ -86,7 +92,7 @@ impl Driver {
     pub async fn run(&mut self) {
         let mut traffic = Traffic {
             answers: FuturesUnordered::new(),
-            watch: self.leases.watch(),
+            watch: self.store.watch(),
             is_listing: true,
         };
         let mut view_due = None;
@@ -94,7 +100,7 @@ impl Driver {
             self.read_news();
             self.release_workload();
             self.act(&mut traffic);
-            if view_due.take_if(|due| *due <= Instant::now()).is_some() {
+            if view_due.take_if(|due| *due <= instant_now()).is_some() {
                 self.view
                     .send_replace(Arc::new(FleetView::of(self.replica.leases())));
             }
@@ -105,22 +111,23 @@ impl Driver {
             let timeout = self.gate.instant(timeout);
             let others = [
                 view_due,
-                self.startup_wait.as_ref().map(StartupWait::deadline),
+                self.startup_wait.as_ref().and_then(StartupWait::deadline),
             ];
             let wake = others.into_iter().flatten().fold(timeout, Instant::min);
             tokio::select! {
+                biased;
                 Some(answer) = traffic.answers.next() => self.take_answer(answer),
                 Some(watched) = traffic.watch.next() => self.take_watched(watched, &mut traffic),
                 () = self.inbox.posted.notified() => continue,
                 () = tokio::time::sleep_until(wake.into()) => continue,
             }
-            view_due.get_or_insert_with(|| Instant::now() + VIEW_INTERVAL);
+            view_due.get_or_insert_with(|| instant_now() + VIEW_INTERVAL);
             self.take_waiting(&mut traffic);
         }
     }
 
     fn now(&self) -> Time {
-        self.gate.time(Instant::now())
+        self.gate.time(instant_now())
     }
 
     fn read_news(&mut self) {
@@ -128,8 +135,9 @@ impl Driver {
         let (now, replica) = (self.now(), &mut self.replica);
         if let Some(workload) = news.workload
             && self.withheld.replace(workload).is_none()
-            && self.startup_wait.is_some()
+            && let Some(wait) = &mut self.startup_wait
         {
+            wait.begin(instant_now());
             // Any workload makes the replica active, which is what the others are waiting for.
             replica.set_workload(now, Arc::default());
         }
@@ -145,6 +153,12 @@ impl Driver {
         for (destination, slices) in news.warm {
             replica.handle_warm(&destination, slices);
         }
+        for (destination, slices) in news.reconciled {
+            replica.handle_reconciled(&destination, slices);
+        }
+        if let Some(ids) = news.kept_leases {
+            replica.set_kept_leases(ids);
+        }
         if news.progress {
             replica.handle_progress(now);
         }
@@ -158,7 +172,7 @@ impl Driver {
 
     fn release_workload(&mut self) {
         let members = self.replica.leases().filter_map(Stored::member);
-        (self.startup_wait).take_if(|startup_wait| startup_wait.is_over(members, Instant::now()));
+        (self.startup_wait).take_if(|startup_wait| startup_wait.is_over(members, instant_now()));
         if self.startup_wait.is_none()
             && let Some(workload) = self.withheld.take()
         {
@@ -172,33 +186,37 @@ impl Driver {
             match output {
                 Output::Write(write) => {
                     let name = write.name;
-                    let is_own = name == Name::Replica(self.replica.id());
-                    let leases = if is_own {
-                        &self.heartbeat
-                    } else {
-                        &self.leases
-                    }
-                    .clone();
-                    let answer = async move { Answer::Write(name, leases.write(write).await) };
+                    let request = match name == Name::Replica(self.replica.id()) {
+                        true => self.store.renew(write),
+                        false => self.store.write(write),
+                    };
+                    let answer = request.map(move |result| Answer::Write(name, result));
                     traffic.answers.push(answer.boxed());
                 }
-                Output::List => {
-                    let leases = self.leases.clone();
-                    traffic
-                        .answers
-                        .push(async move { Answer::List(leases.list().await) }.boxed());
-                }
+                Output::List => traffic
+                    .answers
+                    .push(self.store.list().map(Answer::List).boxed()),
                 Output::Rewatch if traffic.is_listing => {}
-                Output::Rewatch => {
-                    (traffic.watch, traffic.is_listing) = (self.leases.watch(), true)
-                }
+                Output::Rewatch => (traffic.watch, traffic.is_listing) = (self.store.watch(), true),
                 Output::Notice(notice) => self.announcer.announce(notice),
             }
         }
         if let Some(holdings) = self.replica.poll_holdings(now)
             && holdings != **self.holdings.borrow()
         {
+            let mut no_lease = self.no_lease.lock();
+            match holdings.lease_valid {
+                true => *no_lease = None,
+                false => _ = no_lease.get_or_insert_with(|| NoLease::lost_at(instant_now())),
+            }
             self.holdings.send_replace(Arc::new(holdings));
+        }
+    }
+
+    fn request_ended(&mut self, purpose: &str, error: Option<&Error>) {
+        self.announcer.request_ended(purpose, error);
+        if let Some((no_lease, error)) = self.no_lease.lock().as_mut().zip(error) {
+            no_lease.cause = Some(format!("could not {purpose}: {error}"));
         }
     }
 
@@ -218,8 +236,7 @@ impl Driver {
     fn take_answer(&mut self, answer: Answer) {
         match answer {
             Answer::Write(name, result) => {
-                self.announcer
-                    .request_ended("write a Lease", result.as_ref().err());
+                self.request_ended("write a Lease", result.as_ref().err());
                 self.replica.handle_write_result(
                     self.now(),
                     name,
@@ -227,8 +244,7 @@ impl Driver {
                 );
             }
             Answer::List(result) => {
-                self.announcer
-                    .request_ended("list the Leases", result.as_ref().err());
+                self.request_ended("list the Leases", result.as_ref().err());
                 self.replica.handle_list(self.now(), result.ok());
             }
         }
@@ -239,9 +255,7 @@ impl Driver {
         match watched {
             Watched::Listing => {}
             Watched::Event(event) => self.replica.handle_watch(self.now(), event),
-            Watched::Failed(error) => self
-                .announcer
-                .request_ended("watch the Leases", Some(&error)),
+            Watched::Failed(error) => self.request_ended("watch the Leases", Some(&error)),
         }
     }
 }
@@ -251,5 +265,6 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.gate.close();
         self.holdings.send_replace(Arc::default());
+        self.has_left.send_replace(self.replica.has_left());
     }
 }

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{
-    Content, Incarnation, Member, Name, Note, Record, RecordKey, Revision, State, Stored, Time,
-    Uid, Version,
+    Content, Incarnation, Member, Name, Note, Record, RecordKey, Revision, STANDARD_TERM, State,
+    Stored, Time, Uid, Version,
 };
 
-/// The format that this release writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+/// The newest format that this release reads. Format 2 adds a replica's `term`, which a reader must
+/// not overlook. Only a Lease with a longer term than the standard one is written in it.
+pub const FORMAT: u32 = 2;
 
 /// The label on every Lease of ours, for people to select by.
 const LABEL: &str = "tiphys/lease";
@@ -45,11 +46,15 @@ struct Metadata {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Identity {
+struct ReplicaFields {
     host: String,
     beat: u64,
     renewed: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    term: Option<u64>,
     state: State,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    behind: bool,
     shard: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     standby: Option<Arc<str>>,
@@ -134,7 +139,7 @@ fn content(name: Name, annotations: &Annotations) -> Result<Content, Problem> {
 }
 
 fn member(annotations: &Annotations) -> Result<Member, Problem> {
-    let identity: Identity = parse(annotations, REPLICA)?;
+    let fields: ReplicaFields = parse(annotations, REPLICA)?;
     let notes = text(annotations, NOTES)?.split_whitespace().map(note);
     let mut notes: Vec<_> =
         (notes.collect::<Option<_>>()).ok_or_else(|| damaged(NOTES, "a note is not KEY:UID"))?;
@@ -144,13 +149,15 @@ fn member(annotations: &Annotations) -> Result<Member, Problem> {
     let mut loads: Vec<_> = loads.split_whitespace().filter_map(load).collect();
     loads.sort_by_key(|(key, _)| *key);
     Ok(Member {
-        host: identity.host.into(),
-        beat: identity.beat,
-        renewed: identity.renewed,
-        state: identity.state,
+        host: fields.host.into(),
+        beat: fields.beat,
+        renewed: fields.renewed,
+        term: fields.term.unwrap_or(0).max(STANDARD_TERM),
+        state: fields.state,
+        behind: fields.behind,
         drained: annotations.get(DRAIN).is_some_and(|value| value == "true"),
-        shard: identity.shard,
-        standby: identity.standby,
+        shard: fields.shard,
+        standby: fields.standby,
         notes: notes.into(),
         loads: loads.into(),
     })
@@ -189,7 +196,8 @@ pub(crate) fn encode(name: Name, version: Option<Version>, content: &Content) ->
         }
         Content::Unreadable(_) => unreachable!("the protocol never rewrites what it cannot read"),
     };
-    annotations[FORMAT_KEY] = FORMAT.to_string().into();
+    let is_stretched = matches!(content, Content::Member(member) if member.is_stretched());
+    annotations[FORMAT_KEY] = if is_stretched { "2" } else { "1" }.into();
     let mut metadata = json!({
         "name": name.to_string(),
         "labels": {LABEL: kind},
@@ -203,11 +211,13 @@ pub(crate) fn encode(name: Name, version: Option<Version>, content: &Content) ->
 }
 
 fn member_annotations(member: &Member) -> Value {
-    let identity = Identity {
+    let fields = ReplicaFields {
         host: member.host.to_string(),
         beat: member.beat,
         renewed: member.renewed,
+        term: member.is_stretched().then_some(member.term),
         state: member.state,
+        behind: member.behind,
         shard: member.shard,
         standby: member.standby.clone(),
     };
@@ -234,7 +244,7 @@ fn member_annotations(member: &Member) -> Value {
         );
     }
     let mut annotations = json!({
-        REPLICA: json!(identity).to_string(),
+        REPLICA: json!(fields).to_string(),
         NOTES: notes.trim_end(),
         LOADS: loads.trim_end(),
     });
@@ -344,13 +354,31 @@ mod tests {
     }
 
     #[test]
+    fn only_a_longer_term_takes_format_2() {
+        let lease = |format: &str, identity: String| json!({FORMAT_KEY: format, REPLICA: identity, NOTES: "", LOADS: ""});
+        let stretched = IDENTITY_1.replace('}', r#","term":16000}"#);
+        let stored = check_round_trip(REPLICA_NAME, lease("2", stretched));
+        assert_eq!(stored.member().unwrap().term, 16_000);
+
+        let behind = IDENTITY_1.replace(r#""host""#, r#""behind":true,"host""#);
+        let stored = check_round_trip(REPLICA_NAME, lease("1", behind));
+        assert_eq!(stored.member().unwrap().term, STANDARD_TERM);
+        let reconciled = RECORD_1.replace(
+            r#""since":1800000000000"#,
+            r#""reconciled":true,"since":1800000000000"#,
+        );
+        let stored = check_round_trip(RECORD_NAME, json!({FORMAT_KEY: "1", RECORD: reconciled}));
+        assert!(stored.record().unwrap().slices[0].reconciled);
+    }
+
+    #[test]
     fn what_cannot_be_read_says_why() {
         let record = |text: String| json!({FORMAT_KEY: "1", RECORD: text});
         for (name, annotations, expected) in [
             (
                 RECORD_NAME,
-                json!({FORMAT_KEY: "2", RECORD: RECORD_1}),
-                "it has format 2",
+                json!({FORMAT_KEY: "3", RECORD: RECORD_1}),
+                "it has format 3",
             ),
             (
                 RECORD_NAME,

@@ -10,6 +10,7 @@ use tiphys_ownership::{
     Change, Name, ReplicaId, Revision, Snapshot, WatchEvent, Write, WriteResult,
 };
 
+use crate::Watched;
 use crate::format::{self, DRAIN};
 
 /// Our Leases in one namespace.
@@ -17,13 +18,6 @@ use crate::format::{self, DRAIN};
 pub(crate) struct Leases {
     pub connection: Connection,
     pub namespace: String,
-}
-
-pub(crate) enum Watched {
-    /// A list has begun. It may be long, and is not to be interrupted.
-    Listing,
-    Event(WatchEvent),
-    Failed(Error),
 }
 
 impl Leases {

@@ -1,29 +1,20 @@
 //! Checks that this replica can take part, and starts the protocol's thread.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tiphys_client::{ConfigError, Connection, ConnectionConfig, Error};
+use tiphys_client::{ConfigError, ConnectionConfig, Error};
 use tiphys_ownership::placement::{Method, ShardChoice};
-use tiphys_ownership::{Gate, Name, Replica, ReplicaId, Settings, Time};
-use tokio::sync::{broadcast, watch};
-use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tiphys_ownership::{Holdings, Name, ReplicaId, Settings, Time};
+use tokio::sync::watch;
+use tracing::{info, warn};
 
-use crate::announce::Announcer;
-use crate::driver::{Driver, Inbox};
-use crate::fleet::Inner;
+use crate::announce::write_events;
 use crate::format::{self, Problem};
+use crate::hub_store::HubStore;
 use crate::leases::Leases;
-use crate::startup_wait::StartupWait;
-use crate::{Fleet, dynamic};
-
-/// Renewals that take longer could not keep a lease of 8 s, and this leaves time for one more try.
-const RENEWAL_TIMEOUT: Duration = Duration::from_secs(4);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const PING: Duration = Duration::from_secs(5);
-const NOTICE_BACKLOG: usize = 1_024;
+use crate::process_lock::ProcessLock;
+use crate::{Fleet, Identity, dynamic};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -57,90 +48,70 @@ pub enum StartError {
 
 impl Fleet {
     /// Joins in the background. An unreachable hub is no error: the replica keeps trying.
-    /// `reading_took` is how long it took to list the Applications.
-    pub async fn start(
-        config: Config,
-        hub: &ConnectionConfig,
-        reading_took: Duration,
-    ) -> Result<Self, StartError> {
-        let settings = settings(&config, &connect(hub, REQUEST_TIMEOUT)?).await?;
+    /// Call it before the hub is read, so that other replicas can tell this pod from stock's.
+    pub async fn start(config: Config, hub: &ConnectionConfig) -> Result<Self, StartError> {
+        let settings = settings(&config, &HubStore::new(hub)?.leases).await?;
         let id = ReplicaId(getrandom::u64().map_err(StartError::Random)?);
         let (count, count_reader) = watch::channel(settings.shard_count);
-
-        let inbox = Arc::new(Inbox::default());
-        let unix_time = Time(Timestamp::now().as_millisecond().try_into().unwrap_or(0));
-        let gate = Arc::new(Gate::new(Instant::now(), unix_time, {
-            let inbox = inbox.clone();
-            move || inbox.post(|news| news.work_ended = true)
-        }));
-        let notices = broadcast::Sender::new(NOTICE_BACKLOG);
-        // A connection belongs to the runtime that first uses it, so the thread gets new ones.
-        let leases = connect(hub, REQUEST_TIMEOUT)?;
-        let (announcer, write_events) = Announcer::new(&config.host, &leases, notices.clone());
-        let mut driver = Driver {
-            startup_wait: StartupWait::new(settings.shard_count, reading_took, Instant::now()),
-            withheld: None,
-            replica: Replica::new(id, settings),
-            gate: gate.clone(),
-            inbox: inbox.clone(),
-            heartbeat: connect(hub, RENEWAL_TIMEOUT)?,
-            leases: leases.clone(),
-            announcer,
-            holdings: watch::Sender::default(),
-            view: watch::Sender::default(),
+        let folder = std::env::temp_dir();
+        let lock = ProcessLock::take(&folder, &config.host).inspect_err(|error| {
+            info!(
+                "Could not lock a file in {} ({error}), so a restart after a crash waits out the \
+                 old Lease",
+                folder.display()
+            );
+        });
+        let identity = Identity {
+            settings,
+            id,
+            wall_time: Time(Timestamp::now().as_millisecond().try_into().unwrap_or(0)),
+            exited: lock.iter().flat_map(ProcessLock::ids).copied().collect(),
         };
-        let (holdings, view) = (driver.holdings.subscribe(), driver.view.subscribe());
+        // A connection belongs to the runtime that first uses it, so the thread gets new ones.
+        let store = HubStore::new(hub)?;
+        let leases = store.leases.clone();
+        let (fleet, protocol, events) = Self::join_with_events(Box::new(store), identity);
 
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        runtime.spawn(write_events);
+        runtime.spawn(write_events(leases.clone(), events));
+        if let Ok(lock) = lock {
+            runtime.spawn(record_ids(lock, id, fleet.holdings()));
+        }
         if let Some(deployment) = config.dynamic {
+            let inbox = fleet.0.inbox.clone();
             runtime.spawn(dynamic::follow_count(
                 leases.clone(),
                 deployment,
-                inbox.clone(),
+                inbox,
                 count,
             ));
+            let (views, holdings) = (fleet.views(), fleet.holdings());
             runtime.spawn(dynamic::keep_config_map(
                 leases,
-                view.clone(),
-                holdings.clone(),
+                views,
+                holdings,
                 count_reader,
             ));
         }
-        let (has_left, left) = watch::channel(false);
-        let stop = CancellationToken::new();
-        let stopped = stop.clone();
         std::thread::Builder::new()
             .name("ownership".into())
-            .spawn(move || {
-                runtime.block_on(stopped.run_until_cancelled(driver.run()));
-                drop(driver);
-                has_left.send_replace(true);
-            })?;
-        Ok(Self(Arc::new(Inner {
-            gate,
-            inbox,
-            holdings,
-            view,
-            notices,
-            left,
-            meters: Default::default(),
-            _stop: stop.drop_guard(),
-        })))
+            .spawn(move || runtime.block_on(protocol))?;
+        Ok(fleet)
     }
 }
 
-/// The protocol paces its own requests, and a limit meant for reconciling must not starve it.
-fn connect(hub: &ConnectionConfig, timeout: Duration) -> Result<Leases, ConfigError> {
-    let mut config = hub.clone();
-    let limits = &mut config.limits;
-    (limits.qps, limits.concurrency, limits.timeout, limits.ping) = (0.0, 64, timeout, PING);
-    Ok(Leases {
-        connection: Connection::new(&config)?,
-        namespace: config.namespace().to_owned(),
-    })
+/// A replica takes a new id after each eviction. One that is not recorded only costs a wait.
+async fn record_ids(
+    mut lock: ProcessLock,
+    first: ReplicaId,
+    mut holdings: watch::Receiver<Arc<Holdings>>,
+) {
+    let mut id = first;
+    while lock.record(id).is_ok() && holdings.changed().await.is_ok() {
+        id = holdings.borrow_and_update().replica.unwrap_or(id);
+    }
 }
 
 async fn settings(config: &Config, hub: &Leases) -> Result<Settings, StartError> {

@@ -16,47 +16,56 @@ pub(crate) struct StartupWait {
     expected: usize,
     /// The most that were active at once, so that one which keeps crashing prolongs nothing.
     present: usize,
-    for_next: Duration,
-    began: Instant,
-    last_arrival: Instant,
+    joined: Instant,
+    /// When this replica had read the hub, and when the last one became active.
+    began: Option<(Instant, Instant)>,
 }
 
 impl StartupWait {
-    /// `None` unless several replicas are configured. The longer this one took to read the hub, the
-    /// further apart the others will be ready.
-    pub fn new(configured: Option<u32>, reading_took: Duration, now: Instant) -> Option<Self> {
+    /// `None` unless several replicas are configured.
+    pub fn new(configured: Option<u32>, now: Instant) -> Option<Self> {
         Some(Self {
             expected: configured.filter(|count| *count > 1)? as usize,
             present: 0,
-            for_next: reading_took.clamp(FOR_NEXT, FOR_ALL),
-            began: now,
-            last_arrival: now,
+            joined: now,
+            began: None,
         })
     }
 
-    /// When the wait ends if nobody else comes.
-    pub fn deadline(&self) -> Instant {
-        (self.last_arrival + self.for_next).min(self.began + FOR_ALL)
+    /// This replica has read the hub.
+    pub fn begin(&mut self, now: Instant) {
+        self.began.get_or_insert((now, now));
+    }
+
+    /// When the wait ends if nobody else comes. The longer this replica took to read the hub, the
+    /// further apart the others will be ready.
+    pub fn deadline(&self) -> Option<Instant> {
+        let (began, last_arrival) = self.began?;
+        let for_next = (began - self.joined).clamp(FOR_NEXT, FOR_ALL);
+        Some((last_arrival + for_next).min(began + FOR_ALL))
     }
 
     pub fn is_over<'a>(&mut self, members: impl Iterator<Item = &'a Member>, now: Instant) -> bool {
+        let Some((began, _)) = self.began else {
+            return false;
+        };
         let (mut present, mut is_serving) = (0, false);
         for member in members.filter(|member| !member.state.is_final()) {
             present += usize::from(member.state == State::Active);
             is_serving |= !member.notes.is_empty();
         }
         if present > self.present {
-            (self.present, self.last_arrival) = (present, now);
+            (self.present, self.began) = (present, Some((began, now)));
         }
         if is_serving || present >= self.expected {
             return true;
         }
-        let gives_up = now >= self.deadline();
+        let gives_up = self.deadline().is_some_and(|deadline| now >= deadline);
         if gives_up {
             tracing::info!(
                 "Starting without the other replicas: {present} of {} are active after {:.0?}",
                 self.expected,
-                now - self.began
+                now - began
             );
         }
         gives_up
@@ -65,7 +74,7 @@ impl StartupWait {
 
 #[cfg(test)]
 mod tests {
-    use tiphys_ownership::{Destination, Incarnation, Note, Time};
+    use tiphys_ownership::{Destination, Incarnation, Note, STANDARD_TERM, Time};
 
     use super::*;
 
@@ -79,7 +88,9 @@ mod tests {
             host: "controller-0".into(),
             beat: 1,
             renewed: Time(0),
+            term: STANDARD_TERM,
             state,
+            behind: false,
             drained: false,
             shard: None,
             standby: None,
@@ -99,9 +110,10 @@ mod tests {
         arrivals: &[u64],
         others: &[Member],
     ) -> Option<u64> {
-        let (start, active) = (Instant::now(), member(State::Active, false));
-        let mut startup_wait =
-            StartupWait::new(Some(configured), Duration::from_secs(seconds), start)?;
+        let (joined, active) = (Instant::now(), member(State::Active, false));
+        let start = joined + Duration::from_secs(seconds);
+        let mut startup_wait = StartupWait::new(Some(configured), joined)?;
+        startup_wait.begin(start);
         (0..60).find(|&second| {
             let arrived = arrivals.iter().filter(|at| **at <= second).map(|_| &active);
             startup_wait.is_over(arrived.chain(others), start + Duration::from_secs(second))
@@ -121,7 +133,7 @@ mod tests {
     fn a_hub_that_is_slow_to_read_lengthens_the_wait_for_the_next() {
         assert_eq!(after_reading_for(1, 3, &[0, 6, 13], &[]), Some(3));
         assert_eq!(after_reading_for(8, 3, &[0, 6, 13], &[]), Some(13));
-        assert_eq!(after_reading_for(u64::MAX, 3, &[0], &[]), Some(20));
+        assert_eq!(after_reading_for(3_600, 3, &[0], &[]), Some(20));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The driver against a real API server. The protocol's corner cases are the simulator's job.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tiphys_client::{Connection, ConnectionConfig, Overrides};
 use tiphys_fleet::{Config, Fleet, FleetView, StartError, set_drained};
@@ -72,7 +72,7 @@ impl Hub {
     }
 
     fn start(&self, config: Config) -> Result<Fleet, StartError> {
-        (self.runtime).block_on(Fleet::start(config, &self.config, Duration::ZERO))
+        (self.runtime).block_on(Fleet::start(config, &self.config))
     }
 
     fn join(&self, config: Config) -> Result<Fleet> {
@@ -164,7 +164,7 @@ fn a_leaver_hands_over_once_its_work_has_ended() -> Result<()> {
 
 #[test]
 fn replicas_that_start_together_take_their_shares_with_no_handoff() -> Result<()> {
-    let hub = Hub::new("startup_wait", 4)?;
+    let hub = Hub::new("together", 4)?;
     let one_of_two = |host| Config {
         replicas: 2,
         ..config(host)
@@ -263,13 +263,13 @@ fn a_newer_format_is_left_alone_and_stops_the_next_start() -> Result<()> {
     let running = hub.join(config("running"))?;
     hub.settle(&[(&running, 2)])?;
     let name = Name::Record(destination(0).key()).to_string();
-    let newer = json!({"metadata": {"annotations": {"tiphys/format": "2"}}});
+    let newer = json!({"metadata": {"annotations": {"tiphys/format": "3"}}});
     let newer = hub.leases().patch(&name, &newer)?;
     hub.settle(&[(&running, 1)])?;
 
     let error = hub.start(config("late")).err().unwrap();
     assert!(
-        matches!(error, StartError::NewerFormat { format: 2, .. }),
+        matches!(error, StartError::NewerFormat { format: 3, .. }),
         "{error}"
     );
     assert_eq!(hub.view()?.unreadable.len(), 1);

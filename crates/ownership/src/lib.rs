@@ -30,5 +30,5 @@ pub use permit::{ClusterPermit, NotOwner, Permit, READ_VALIDITY};
 pub use record::{Cause, Entry, Holder, MOVES_KEPT, Move, Record, Successor};
 pub use replica::{Output, Replica, Settings};
 pub use report::{HeldSlice, Holding, Holdings, Notice, Quarantine};
-pub use time::Time;
+pub use time::{LONGEST_TERM, STANDARD_TERM, Time, eviction_wait};
 pub use workload::Workload;

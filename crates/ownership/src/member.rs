@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::placement::Load;
-use crate::{RecordKey, Time, Uid};
+use crate::{RecordKey, STANDARD_TERM, Time, Uid};
 
 /// How many destinations one replica can hold. Its notes and loads must fit the 256 KiB that
 /// Kubernetes allows for annotations.
@@ -21,7 +21,11 @@ pub struct Member {
     pub beat: u64,
     /// When it sent the last one, for people to read.
     pub renewed: Time,
+    /// For how many milliseconds after sending this version it may write.
+    pub term: u64,
     pub state: State,
+    /// Its due work has not been completing lately, so a stalled replica hands it nothing.
+    pub behind: bool,
     /// Set and cleared by an operator, never by the replica.
     pub drained: bool,
     pub shard: Option<u32>,
@@ -97,6 +101,11 @@ pub(crate) enum Fitness {
 }
 
 impl Member {
+    /// Whether it has asked for more than the standard term, because its renewals are slow.
+    pub fn is_stretched(&self) -> bool {
+        self.term > STANDARD_TERM
+    }
+
     pub fn note(&self, key: RecordKey) -> Option<Note> {
         let index = self.notes.binary_search_by_key(&key, |note| note.key);
         self.notes.get(index.ok()?).copied()

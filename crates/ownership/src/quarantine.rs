@@ -1,8 +1,9 @@
-//! Containing a slice that kills or stalls each of its owners in turn.
+//! Contains a slice that kills each of its owners.
 //!
-//! A slice collects a strike for each owner that it outlives. From the second it is quarantined:
-//! one replica holds it, and waits longer after each strike before it works on it again. An owner
-//! that was only paused or cut off takes its strike back when it returns.
+//! A slice gets a strike for each owner that dies before it has reconciled the slice once. From the
+//! second it is quarantined: one replica holds it, and waits longer after each strike before it works
+//! on it again. An owner that reconciles it clears the strikes, and one that was only paused or cut
+//! off takes its own back when it returns.
 
 use crate::time::Millis;
 use crate::{Entry, RecordKey, Time};
@@ -14,7 +15,7 @@ pub(crate) const ISOLATION_STRIKES: u8 = 3;
 const BISECTION_STRIKES: u8 = 5;
 const FIRST_BACK_OFF: Millis = 2_000;
 const LONGEST_BACK_OFF: Millis = 300_000;
-/// A retry that lasts this long lifts the quarantine.
+/// A retry that lasts this long lifts the quarantine, even if some Application is still to finish.
 const RETRY_SUCCEEDS: Millis = 60_000;
 /// An owner that lasts this long clears the last strike.
 const STRIKE_EXPIRES: Millis = 600_000;
@@ -30,12 +31,12 @@ impl Entry {
         let back_off = (FIRST_BACK_OFF << doublings).min(LONGEST_BACK_OFF);
         let second_half =
             self.strikes >= BISECTION_STRIKES && key.0.rotate_right(self.strikes.into()) & 1 == 1;
-        let turn = if second_half {
+        let extra = if second_half {
             RETRY_SUCCEEDS + FIRST_BACK_OFF
         } else {
             0
         };
-        Some(self.since + back_off + turn)
+        Some(self.since + back_off + extra)
     }
 
     /// When the owner lowers the strikes, and to what.

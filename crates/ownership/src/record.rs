@@ -41,8 +41,11 @@ pub struct Entry {
     pub previous: Option<Holder>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<Successor>,
-    /// How many owners in a row have crashed or stalled while holding it.
+    /// How many owners in a row have died before they had reconciled it.
     pub strikes: u8,
+    /// Whether this owner has been through each of its Applications once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reconciled: bool,
 }
 
 /// A replica, with the host name by which people know it after its Lease has gone.
@@ -121,6 +124,7 @@ impl Entry {
             previous: None,
             successor: None,
             strikes: 0,
+            reconciled: false,
         }
     }
 
@@ -193,7 +197,14 @@ impl Record {
         self.moves
             .drain(..self.moves.len().saturating_sub(MOVES_KEPT));
         self.slices.dedup_by(|upper, lower| {
-            let terms = |entry: &Entry| (entry.owner_id(), entry.successor, entry.strikes);
+            let terms = |entry: &Entry| {
+                (
+                    entry.owner_id(),
+                    entry.successor,
+                    entry.strikes,
+                    entry.reconciled,
+                )
+            };
             let merges = upper.owner.is_some() && terms(upper) == terms(lower);
             if merges {
                 let slice = Slice::new(lower.slice.first, upper.slice.last);

@@ -40,7 +40,9 @@ pub struct HeldSlice {
     pub since: Time,
     /// No new Permits are issued for it.
     pub draining: bool,
-    /// While this is set, mark its Applications Unknown and do nothing else for them.
+    /// While this is false, tell the replica once each of its Applications has been reconciled.
+    pub reconciled: bool,
+    /// While this is set, do not work on its Applications.
     pub quarantine: Option<Quarantine>,
 }
 
@@ -66,6 +68,8 @@ pub enum Notice {
     Stalled,
     /// This replica holds [`MAX_NOTES`](crate::MAX_NOTES) destinations, and takes no more.
     Full,
+    /// This replica's renewals are slow, so it asks for a longer term.
+    Stretched,
     /// This replica evicted another.
     Evicted(Holder),
     Took {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::permit::{Shared, Standing};
 pub use crate::replica::{Hold, Issuer, Phase};
 use crate::time::Timing;
-use crate::{Output, Permit, Replica, ReplicaId, Settings, Time};
+use crate::{Output, Permit, Replica, ReplicaId, STANDARD_TERM, Settings, Time};
 
 /// A Permit that lasts a day.
 pub fn permit() -> Permit {
@@ -44,6 +44,15 @@ pub fn replica(id: ReplicaId, settings: Settings, renew: u64) -> Replica {
             ..Timing::STANDARD
         },
     )
+}
+
+/// A replica with the timing of format 1: it knows of no term but the standard one.
+pub fn replica_of_format_1(id: ReplicaId, settings: Settings) -> Replica {
+    let timing = Timing {
+        longest_term: STANDARD_TERM,
+        ..Timing::STANDARD
+    };
+    Replica::with_timing(id, settings, timing)
 }
 
 /// [`Replica::poll_output`] with something else in the gate's place.

@@ -42,20 +42,32 @@ impl Sub for Time {
 pub(crate) struct Timing {
     /// Between renewals.
     pub renew: Millis,
-    /// How long a replica may write after it sent a renewal that succeeded.
-    pub lease: Millis,
-    /// How long a Lease must stand still before its holder is evicted. The excess over `lease`
-    /// absorbs the difference in clock rates.
-    pub evict: Millis,
+    /// The term that a replica asks for while its renewals are slow.
+    pub longest_term: Millis,
 }
 
 impl Timing {
     pub const STANDARD: Self = Self {
         renew: 2_000,
-        lease: 8_000,
-        evict: 10_000,
+        longest_term: LONGEST_TERM,
     };
 }
+
+/// For how many milliseconds a replica may write after it sent a renewal that succeeded.
+pub const STANDARD_TERM: u64 = 8_000;
+/// The same on a slow hub. A replica that reads only format 1 cannot read a Lease with a longer term
+/// than the standard one. It waits 10 s before it deletes such a Lease and 10 s after, and those 20 s
+/// cover this term and no more.
+pub const LONGEST_TERM: u64 = 16_000;
+
+/// How long a Lease with this term must stand still before its holder is evicted. The excess absorbs
+/// the difference in clock rates.
+pub fn eviction_wait(term: u64) -> u64 {
+    term.saturating_add(term / 4)
+}
+
+/// How long after its Permit has run out a request is certain to have been aborted.
+pub(crate) const ABORT: Millis = 2_000;
 
 /// After a request that failed or was refused.
 pub(crate) const RETRY: Millis = 250;
@@ -82,6 +94,9 @@ pub(crate) const LEAVE_REVOKE: Millis = 20_000;
 pub(crate) const LEAVE_GIVE_UP: Millis = 25_000;
 /// How long due work may fail to complete before the replica counts as stalled.
 pub(crate) const STALL: Millis = 60_000;
+/// How long due work may fail to complete before the replica says that it is behind, and how long it
+/// must then complete again before it says so no more.
+pub(crate) const BEHIND: Millis = 20_000;
 /// How long a stalled replica is passed over the first time. It doubles up to 32 minutes.
 pub(crate) const STALL_PENALTY: Millis = 120_000;
 /// How long an evicted Lease or an unwanted record stays for people to read.

@@ -9,11 +9,14 @@ use crate::{Bug, Moment};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Crash,
+    CrashInPlace,
     Terminate,
     ScaleUp,
     Pause,
     Partition,
     HubOutage,
+    SlowHub,
+    ThrottledHub,
     LostMessages,
     SlowLink,
     StalledWatch,
@@ -28,13 +31,16 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 20] = [
         Self::Crash,
+        Self::CrashInPlace,
         Self::Terminate,
         Self::ScaleUp,
         Self::Pause,
         Self::Partition,
         Self::HubOutage,
+        Self::SlowHub,
+        Self::ThrottledHub,
         Self::LostMessages,
         Self::SlowLink,
         Self::StalledWatch,
@@ -50,7 +56,7 @@ impl Fault {
 }
 
 /// Longer than any lease, on the slowest clock.
-const LEASE_AND_MORE: Moment = 10_000;
+const LEASE_AND_MORE: Moment = 20_000;
 
 impl World {
     /// Inflicts `fault` on `host`, or on the whole world, until `until` if it is one that lasts.
@@ -65,6 +71,7 @@ impl World {
                 let restart = (self.rng.u8(..4) > 0).then_some(until - self.now);
                 self.crash(host, restart);
             }
+            Fault::CrashInPlace => self.crash_in_place(host, (until - self.now) / 8),
             Fault::Terminate => {
                 self.terminate(host);
                 self.agenda.add(until, Event::Starts(host));
@@ -78,6 +85,8 @@ impl World {
             Fault::Pause => extend(&mut troubles.paused),
             Fault::Partition => extend(&mut troubles.cut),
             Fault::HubOutage => extend(&mut self.hub_down_until),
+            Fault::SlowHub => self.hub_slow = (until, self.rng.u64(2_000..7_000)),
+            Fault::ThrottledHub => extend(&mut self.hub_throttled_until),
             Fault::LostMessages => extend(&mut troubles.lossy),
             Fault::SlowLink => extend(&mut troubles.slow),
             Fault::StalledWatch => extend(&mut troubles.watch_stalled),
@@ -106,12 +115,21 @@ impl World {
         if self.bug == Some(Bug::NoWaitBeforeEviction) && fault == Fault::Pause {
             self.commit(self.hub.edit(own, |member| member.state = State::Evicted)?);
         }
+        if let (Some(Bug::ExitWithoutProof), Fault::Partition, Name::Replica(id)) =
+            (self.bug, fault, own)
+        {
+            (self.hosts.iter_mut().flatten()).for_each(|it| it.replica.handle_exited(id));
+        }
         Some(())
     }
 
     /// With both its Lease and its record deleted, the hub has no trace of an owner, and only those
     /// who saw that Lease know to wait. That limit of the promise is kept out of the stories.
+    /// So is the deletion of a Lease with a longer term beside a replica of format 1, which waits 10 s.
     fn delete_lease(&mut self, name: Name) -> Option<()> {
+        if self.percent_of_format_1 > 0 && self.hub.leases.get(&name)?.member()?.is_stretched() {
+            return None;
+        }
         if self.deletes_records {
             let has_seen =
                 |replica: &tiphys_ownership::Replica| replica.leases().any(|it| it.name == name);

@@ -7,6 +7,7 @@ mod agenda;
 mod checks;
 mod estate;
 mod faults;
+mod format_1;
 mod hub;
 #[cfg(test)]
 mod model;
@@ -37,4 +38,8 @@ pub enum Bug {
     NoCompareAndSwap,
     /// After an Application's destination is edited, the new owner changes the cluster at once.
     NoWaitAfterEdit,
+    /// A longer term is written in format 1, so that a replica of that format reads past it.
+    TermOverlooked,
+    /// A replica that is cut off is taken to have exited, as a matching host name would suggest.
+    ExitWithoutProof,
 }

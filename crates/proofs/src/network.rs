@@ -42,7 +42,13 @@ impl World {
         };
         let troubles = &process.troubles;
         let slowest = if now < troubles.slow { TIMEOUT / 2 } else { 20 };
-        let (mut there, back) = (rng.u64(1..slowest), rng.u64(1..slowest));
+        let (mut there, mut back) = (rng.u64(1..slowest), rng.u64(1..slowest));
+        if let (Request::Write(_), (until, delay)) = (&request, self.hub_slow)
+            && now < until
+        {
+            let before_commit = rng.u64(..=delay);
+            (there, back) = (there + before_commit, back + delay - before_commit);
+        }
         let mut reply = Some(ReturnPath {
             host,
             run: process.run,
@@ -66,6 +72,7 @@ impl World {
     pub fn arrive(&mut self, request: Request, path: Option<ReturnPath>) {
         let reply = match request {
             _ if self.now < self.hub_down_until => request.failure(),
+            _ if self.now < self.hub_throttled_until && self.rng.u8(..5) > 0 => request.failure(),
             Request::List => Happening::Listed(Some(self.hub.snapshot())),
             Request::Watch(number) => {
                 Happening::WatchBegan(number, Some((self.hub.snapshot(), self.log.len())))
@@ -141,7 +148,9 @@ impl World {
         };
         for event in &pending[..count] {
             if !(is_dropping && self.rng.bool()) {
-                process.replica.handle_watch(time, event.clone());
+                process
+                    .replica
+                    .handle_watch(time, process.reader.event(event.clone()));
             }
         }
         process.watch = Watch::At {

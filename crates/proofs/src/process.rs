@@ -10,9 +10,12 @@ use tiphys_ownership::{
     Gate, Holdings, Name, Replica, ReplicaId, Settings, Snapshot, Time, WriteResult,
 };
 
+use tiphys_ownership::testing;
+
 use crate::Moment;
 use crate::agenda::Agenda;
 use crate::estate::Knowledge;
+use crate::format_1::Reader;
 use crate::work::Work;
 
 /// How far a clock's rate may be from true, in thousandths. The protocol tolerates 25% between two
@@ -29,6 +32,8 @@ pub enum Happening {
     WatchDelivers,
     Learns(Rc<Knowledge>),
     CachesWarm,
+    /// It has been through each Application of these slices.
+    Reconciled(Holdings),
     WorkStep,
     /// SIGTERM.
     Terminated,
@@ -65,6 +70,7 @@ pub struct Process {
     /// Tells this run from others on the same host.
     pub run: u32,
     pub replica: Replica,
+    pub reader: Reader,
     pub gate: Gate,
     work_ended: Arc<AtomicBool>,
     origin: Time,
@@ -85,13 +91,25 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(run: u32, settings: Settings, drift: u64, epoch: Instant, rng: &mut Rng) -> Self {
+    pub fn new(
+        run: u32,
+        settings: Settings,
+        reader: Reader,
+        drift: u64,
+        epoch: Instant,
+        rng: &mut Rng,
+    ) -> Self {
         let origin = Time(rng.u64(1_000..1 << 40));
         let work_ended = Arc::new(AtomicBool::new(false));
         let flag = work_ended.clone();
+        let id = ReplicaId(rng.u64(..));
         Self {
             run,
-            replica: Replica::new(ReplicaId(rng.u64(..)), settings),
+            replica: match reader {
+                Reader::Current => Replica::new(id, settings),
+                Reader::Format1 { .. } => testing::replica_of_format_1(id, settings),
+            },
+            reader,
             gate: Gate::new(epoch, origin, move || flag.store(true, Ordering::Relaxed)),
             work_ended,
             origin,

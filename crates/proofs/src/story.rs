@@ -123,6 +123,8 @@ impl World {
             .copied()
             .unwrap_or_default();
         self.is_dynamic = rng.bool();
+        self.percent_of_format_1 = if rng.u8(..4) == 0 { 50 } else { 0 };
+        self.summary.seeds_mixed = (self.percent_of_format_1 > 0).into();
         self.drift = if rng.bool() { MAX_DRIFT } else { 1 };
         self.shard_count = [1, 2, 2, 2, 3, 3, 3, 4][rng.usize(..8)];
         for host in 0..self.shard_count as usize {
@@ -262,6 +264,8 @@ mod tests {
             summary.moves_of_parts,
             summary.quarantines,
             summary.stalls,
+            summary.stretches,
+            summary.seeds_mixed,
             summary.revocations,
         ];
         assert!(
@@ -272,16 +276,6 @@ mod tests {
                 .all(|&count| count > 0),
             "{summary}"
         );
-    }
-
-    #[test]
-    fn a_part_whose_work_has_ended_does_not_wait_for_one_merged_with_it() {
-        run(35_628, None, false).unwrap();
-    }
-
-    #[test]
-    fn a_leaver_with_work_that_never_ends_does_not_put_off_its_eviction() {
-        run(612_307, None, false).unwrap();
     }
 
     #[test]
@@ -316,6 +310,22 @@ mod tests {
     fn writing_without_compare_and_swap_is_caught() {
         assert!(matches!(
             catch(Bug::NoCompareAndSwap),
+            Violation::TwoOwners { .. }
+        ));
+    }
+
+    #[test]
+    fn overlooking_a_longer_term_is_caught() {
+        assert!(matches!(
+            catch(Bug::TermOverlooked),
+            Violation::TwoOwners { .. }
+        ));
+    }
+
+    #[test]
+    fn taking_a_replica_for_exited_without_proof_is_caught() {
+        assert!(matches!(
+            catch(Bug::ExitWithoutProof),
             Violation::TwoOwners { .. }
         ));
     }

@@ -21,6 +21,10 @@ pub struct Summary {
     pub revocations: u64,
     pub quarantines: u64,
     pub stalls: u64,
+    pub stretches: u64,
+    pub lapses: u64,
+    /// The seeds in which some replicas read only format 1.
+    pub seeds_mixed: u64,
     pub cluster_writes: u64,
     /// The longest times until everything had an owner again, and until movement ended.
     pub worst_after_faults: Moment,
@@ -41,6 +45,8 @@ impl Summary {
             Notice::Evicted(_) => self.evictions += 1,
             Notice::Revoked { .. } => self.revocations += 1,
             Notice::Stalled => self.stalls += 1,
+            Notice::Stretched => self.stretches += 1,
+            Notice::Lapsed => self.lapses += 1,
             _ => {}
         }
     }
@@ -57,6 +63,9 @@ impl Summary {
         self.revocations += other.revocations;
         self.quarantines += other.quarantines;
         self.stalls += other.stalls;
+        self.stretches += other.stretches;
+        self.lapses += other.lapses;
+        self.seeds_mixed += other.seeds_mixed;
         self.cluster_writes += other.cluster_writes;
         self.worst_after_faults = self.worst_after_faults.max(other.worst_after_faults);
         self.worst_after_crash = self.worst_after_crash.max(other.worst_after_crash);
@@ -69,6 +78,7 @@ impl fmt::Display for Summary {
         let mut row = |count: u64, what: &dyn fmt::Display| writeln!(f, "{count:>12}  {what}");
         row(self.seeds, &"seeds")?;
         row(self.seeds_to_rest, &"  followed until movement had ended")?;
+        row(self.seeds_mixed, &"  with replicas of format 1")?;
         row(self.simulated / 3_600_000, &"hours simulated")?;
         row(self.faults.iter().sum(), &"faults and edits")?;
         for (fault, count) in Fault::ALL.iter().zip(self.faults) {
@@ -79,6 +89,8 @@ impl fmt::Display for Summary {
         row(self.quarantines, &"  into quarantine")?;
         row(self.caches_started, &"caches started")?;
         row(self.evictions, &"evictions")?;
+        row(self.stretches, &"terms stretched")?;
+        row(self.lapses, &"leases lapsed")?;
         row(self.stalls, &"stalls")?;
         row(self.revocations, &"handoffs that had to revoke Permits")?;
         row(self.cluster_writes, &"writes to clusters")?;

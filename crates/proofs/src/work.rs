@@ -66,7 +66,7 @@ impl World {
             .iter()
             .any(|work| Some(work.application) == self.poison)
         {
-            self.crash(host, Some(2_000));
+            self.crash_in_place(host, 2_000);
             return Ok(());
         }
         if let Some(process) = &mut self.hosts[host] {

@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use tiphys_ownership::placement::{Method, ShardChoice};
-use tiphys_ownership::{Destination, Notice, Output, Settings, WatchEvent};
+use tiphys_ownership::{Destination, Notice, Output, ReplicaId, Settings, WatchEvent};
 
 use crate::agenda::Agenda;
-use crate::estate::{Estate, Knowledge};
+use crate::estate::{Estate, Knowledge, destination};
+use crate::format_1::Reader;
 use crate::hub::Hub;
 use crate::network::{Request, ReturnPath};
 use crate::process::{Happening, Process, Watch};
@@ -33,6 +34,14 @@ pub struct World {
     pub hub: Hub,
     pub log: Vec<WatchEvent>,
     pub hub_down_until: Moment,
+    /// Until when each write takes how long.
+    pub hub_slow: (Moment, Moment),
+    /// Until then four requests in five are turned away.
+    pub hub_throttled_until: Moment,
+    /// Of a hundred processes that start, how many read only format 1.
+    pub percent_of_format_1: u8,
+    /// For each host, the ids in its lock file.
+    pub exited: [Vec<ReplicaId>; HOSTS],
     pub hosts: [Option<Process>; HOSTS],
     pub estate: Estate,
     pub knowledge: Rc<Knowledge>,
@@ -71,6 +80,10 @@ impl World {
             hub: Hub::default(),
             log: Vec::with_capacity(256),
             hub_down_until: 0,
+            hub_slow: (0, 0),
+            hub_throttled_until: 0,
+            percent_of_format_1: 0,
+            exited: Default::default(),
             hosts: Default::default(),
             knowledge: Rc::new(estate.knowledge()),
             estate,
@@ -145,7 +158,24 @@ impl World {
             shard_count: Some(self.shard_count),
         };
         self.runs += 1;
-        let mut process = Process::new(self.runs, settings, self.drift, self.epoch, &mut self.rng);
+        let reader = match self.rng.u8(..100) < self.percent_of_format_1 {
+            true => Reader::Format1 { bug: self.bug },
+            false => Reader::Current,
+        };
+        let mut process = Process::new(
+            self.runs,
+            settings,
+            reader,
+            self.drift,
+            self.epoch,
+            &mut self.rng,
+        );
+        for &id in self.exited[host]
+            .iter()
+            .filter(|_| reader == Reader::Current)
+        {
+            process.replica.handle_exited(id);
+        }
         process.learns_at = self.now + self.rng.u64(1..300);
         process
             .agenda
@@ -155,7 +185,17 @@ impl World {
         self.restart_watch(host);
     }
 
+    /// A crash after which the container starts again in the same pod.
+    pub fn crash_in_place(&mut self, host: usize, restart_after: Moment) {
+        let mut ids = std::mem::take(&mut self.exited[host]);
+        ids.extend(self.hosts[host].as_ref().map(|it| it.replica.id()));
+        self.crash(host, Some(restart_after));
+        self.exited[host] = ids;
+    }
+
+    /// The loss of a pod, with its scratch volume.
     pub fn crash(&mut self, host: usize, restart_after: Option<Moment>) {
+        self.exited[host].clear();
         self.trace(format_args!("host {host} crashes"));
         self.hosts[host] = None;
         self.crashes.push(host);
@@ -191,20 +231,24 @@ impl World {
             return Ok(());
         };
         let time = process.time(self.now);
-        let replica = &mut process.replica;
+        let (replica, reader) = (&mut process.replica, process.reader);
         if self.now >= process.troubles.wedged {
             replica.handle_progress(time);
         }
         match process.agenda.take_due(self.now) {
             None => {}
-            Some(Happening::Reply(name, result)) => replica.handle_write_result(time, name, result),
-            Some(Happening::Listed(snapshot)) => replica.handle_list(time, snapshot),
+            Some(Happening::Reply(name, result)) => {
+                replica.handle_write_result(time, name, reader.result(result))
+            }
+            Some(Happening::Listed(snapshot)) => {
+                replica.handle_list(time, snapshot.map(|it| reader.snapshot(it)))
+            }
             Some(Happening::WatchBegan(number, _)) if number != process.watch_number => {}
             Some(Happening::WatchBegan(_, None)) => {
                 self.agenda.add(self.now + 500, Event::WatchBreaks(host))
             }
             Some(Happening::WatchBegan(_, Some((snapshot, cursor)))) => {
-                replica.handle_watch(time, WatchEvent::Reset(snapshot));
+                replica.handle_watch(time, reader.event(WatchEvent::Reset(snapshot)));
                 process.watch = Watch::At {
                     cursor,
                     is_scheduled: false,
@@ -219,6 +263,18 @@ impl World {
             Some(Happening::CachesWarm) => {
                 for (destination, holding) in &process.holdings.destinations {
                     replica.handle_warm(destination, holding.incoming.clone());
+                }
+            }
+            Some(Happening::Reconciled(holdings)) => {
+                let poison = self.poison.map(|index| self.estate.applications[index]);
+                let is_able = self.now >= process.troubles.wedged && reader == Reader::Current;
+                for (at, mut holding) in holdings.destinations.into_iter().filter(|_| is_able) {
+                    let poison = poison.filter(|it| destination(it.destination) == at);
+                    holding.slices.retain(|held| {
+                        held.quarantine.is_none()
+                            && !poison.is_some_and(|it| held.slice.contains(it.hash))
+                    });
+                    replica.handle_reconciled(&at, holding.slices);
                 }
             }
             Some(Happening::WorkStep) => return self.step_work(host),
@@ -274,6 +330,18 @@ impl World {
                 process
                     .agenda
                     .add(now + self.rng.u64(1..slowest), Happening::CachesWarm);
+            }
+            let mut held = holdings.destinations.values().flat_map(|it| &it.slices);
+            if held.any(|it| !it.reconciled && it.quarantine.is_none()) {
+                let slowest = if now < self.faults_until && self.rng.bool() {
+                    30_000
+                } else {
+                    3_000
+                };
+                let reconciled = Happening::Reconciled(holdings.clone());
+                process
+                    .agenda
+                    .add(now + self.rng.u64(500..slowest), reconciled);
             }
             let is_new = |it: &&Destination| !process.holdings.destinations.contains_key(it);
             self.summary.caches_started +=

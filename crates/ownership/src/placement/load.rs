@@ -23,6 +23,10 @@ const MAX_APPLICATION: u64 = 1 << 30;
 /// The time constant of the planner's smoothing.
 const SMOOTHING: Duration = Duration::from_secs(300);
 
+/// Up to this much measured load for each replica, which is 64 MiB or 3% of a core, evenness is not
+/// worth a move, and Applications are only counted. From twice as much, measurements count in full.
+const NEGLIGIBLE: u64 = 64 << 20;
+
 const WINDOW: Duration = Duration::from_secs(60);
 const WINDOWS_KEPT: usize = 5;
 const WINDOWS_NEEDED: usize = 3;
@@ -140,7 +144,12 @@ impl Cost {
     }
 
     fn toward(self, target: Self, elapsed: Duration) -> Self {
-        let (whole, part) = (SMOOTHING.as_millis(), elapsed.min(SMOOTHING).as_millis());
+        self.mixed_with(target, elapsed.as_millis(), SMOOTHING.as_millis())
+    }
+
+    /// `part` in `whole` of the way to `target`, and no further.
+    fn mixed_with(self, target: Self, part: u128, whole: u128) -> Self {
+        let part = part.min(whole);
         let mix = |old: u64, new: u64| {
             saturate((u128::from(old) * (whole - part) + u128::from(new) * part) / whole)
         };
@@ -191,11 +200,19 @@ impl Estimates {
         };
         self.costs = input.clusters.iter().filter_map(estimate).collect();
         let typical = self.typical(input.clusters);
-        input
-            .clusters
-            .iter()
-            .map(|cluster| self.get(cluster).unwrap_or(typical))
-            .collect()
+        let cost = |cluster| self.get(cluster).unwrap_or(typical);
+        let measured = |cluster: &'_ Cluster, cost: Cost| {
+            let applications = cluster.applications();
+            u128::from(
+                cost.of(applications)
+                    .saturating_sub(Cost::UNMEASURED.of(applications)),
+            )
+        };
+        let total: u128 = input.clusters.iter().map(|it| measured(it, cost(it))).sum();
+        let negligible = u128::from(NEGLIGIBLE) * input.replicas.len().max(1) as u128;
+        let excess = total.saturating_sub(negligible);
+        let discounted = |cluster| Cost::UNMEASURED.mixed_with(cost(cluster), excess, negligible);
+        input.clusters.iter().map(discounted).collect()
     }
 
     fn get(&self, cluster: &Cluster) -> Option<Cost> {

@@ -323,13 +323,31 @@ fn steady_or_noisy_load_moves_nothing() {
 fn measured_cost_outweighs_counts_and_a_new_planner_keeps_to_it() {
     let mut fleet = Fleet::settled(2, clusters([20; 6]));
     assert_eq!(fleet.counts(), [60, 60]);
-    fleet.report(|cluster| (if cluster == 0 { 58 } else { 10 }, 0));
+    fleet.report(|cluster| (if cluster == 0 { 580 } else { 100 }, 0));
     assert_eq!(fleet.run(PROMPTLY), []);
     fleet.run(4 * LONG);
     assert_eq!(fleet.counts(), [20, 100]);
 
     fleet.placer = Placer::default();
     assert_eq!(fleet.run(LONG), []);
+}
+
+#[test]
+fn load_that_is_negligible_moves_nothing_however_uneven() {
+    for seed in 0..20 {
+        let mut rng = Rng::with_seed(seed);
+        let mut fleet = Fleet::settled(3, clusters([2; 6]));
+        for shard in 0..3 {
+            // Up to 600 ms a minute for each cluster.
+            fleet.report(|_| (rng.u64(..300), rng.u64(..1 << 20)));
+            assert_eq!(fleet.run(4 * LONG), [], "seed {seed}");
+            fleet.replicas.remove(0);
+            fleet.run(ROUND);
+            fleet.join(shard);
+            fleet.run(LONG);
+            assert_eq!(fleet.counts(), [4, 4, 4], "seed {seed}");
+        }
+    }
 }
 
 #[test]

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::requests::{Outbox, WriteSlot};
-use crate::time::{Alarm, Millis, Timing};
+use super::term::Term;
+use crate::time::{Alarm, Millis, RETRY, Timing};
 use crate::{
     Change, Content, Member, Name, Note, Notice, ReplicaId, State, Stored, Time, Uid, WriteResult,
 };
+use crate::{LONGEST_TERM, STANDARD_TERM};
 
 /// A clock that runs only while this replica's renewals succeed. Others are judged by it, so that
 /// a hub outage, or a pause of this process, evicts nobody.
@@ -56,6 +58,9 @@ pub(super) struct OwnLease {
     /// The first renewal to carry the notes that somebody is waiting for.
     pub urgent_beat: u64,
     sent_at: Time,
+    /// The term that the last renewal asked for.
+    sent_term: Millis,
+    term: Term,
     slot: WriteSlot,
 }
 
@@ -75,6 +80,8 @@ impl OwnLease {
             notes: Arc::default(),
             urgent_beat: 0,
             sent_at: Time(0),
+            sent_term: 0,
+            term: Term::default(),
             slot: WriteSlot::Free,
         }
     }
@@ -117,11 +124,20 @@ impl OwnLease {
         now: Time,
         own: Option<&Stored>,
         mut member: Member,
+        timing: Timing,
         outbox: &mut Outbox,
     ) {
         self.beat += 1;
         self.sent_at = now;
         member.beat = self.beat;
+        // A replica that has left has no Permits to cover.
+        if member.state != State::Left {
+            member.term = self.term.for_renewal(now, self.expires, timing);
+        }
+        if member.is_stretched() && self.sent_term <= STANDARD_TERM {
+            outbox.notice(Notice::Stretched);
+        }
+        self.sent_term = member.term;
         let content = Content::Member(Arc::new(member));
         let change = match own {
             Some(stored) => Change::Update(stored.version, content),
@@ -132,6 +148,10 @@ impl OwnLease {
 
     pub fn finish(&mut self, now: Time, result: &WriteResult, timing: Timing, outbox: &mut Outbox) {
         self.slot.finish(now, result);
+        // A hub that turns most requests away must not get this replica evicted.
+        if self.is_joined() && now < self.expires + LONGEST_TERM / 4 {
+            self.slot.retry_by(now + RETRY);
+        }
         match (self.membership, result) {
             (Membership::Expelled | Membership::Left, _) => {}
             (_, WriteResult::Written(stored))
@@ -144,7 +164,8 @@ impl OwnLease {
                     outbox.notice(Notice::Joined(self.id));
                 }
                 self.membership = Membership::Joined(stored.version.uid);
-                self.expires = self.sent_at + timing.lease;
+                self.expires = self.sent_at + self.sent_term;
+                self.term.renewed(now, timing);
                 self.confirmed_beat = self.beat;
                 self.uptime.counted = self.uptime.at(now);
                 self.uptime.last_success = now;

@@ -10,6 +10,7 @@ mod planner;
 mod progress;
 mod requests;
 mod situation;
+mod term;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,7 +29,9 @@ pub use self::requests::Output;
 use crate::placement::{Load, Method, ShardChoice};
 use crate::time::{Millis, Timing};
 use crate::view::View;
-use crate::{Destination, Gate, Holdings, RecordKey, ReplicaId, Slice, Stored, Time, Workload};
+use crate::{
+    Destination, Gate, HeldSlice, Holdings, RecordKey, ReplicaId, Slice, Stored, Time, Workload,
+};
 
 /// What a replica is started with.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -71,6 +74,10 @@ pub struct Replica {
 
     lease: OwnLease,
     evicted_id: Option<ReplicaId>,
+    /// Replicas whose processes are known to have ended.
+    exited: Vec<ReplicaId>,
+    /// Replicas whose final Leases the planner is not to delete yet.
+    kept: Vec<ReplicaId>,
     /// What the hub last knew of these two, kept for the Lease after an eviction.
     shard: Option<u32>,
     drained: bool,
@@ -108,6 +115,8 @@ impl Replica {
             roster: Roster::default(),
             lease: OwnLease::new(id, timing),
             evicted_id: None,
+            exited: Vec::new(),
+            kept: Vec::new(),
             shard: None,
             drained: false,
             issued_until: Time(0),
@@ -164,13 +173,35 @@ impl Replica {
         self.loads = loads.into();
     }
 
+    /// The process that had this id has ended, so its Lease need not be waited out. That takes proof:
+    /// a wrong call can give an Application two owners.
+    pub fn handle_exited(&mut self, id: ReplicaId) {
+        self.exited.push(id);
+        self.due.peers = Due::NOW;
+    }
+
+    /// The Leases of these replicas are still needed after they have become final.
+    pub fn set_kept_leases(&mut self, ids: Vec<ReplicaId>) {
+        self.kept = ids;
+    }
+
+    /// Each Application of these slices has been reconciled once, with or without an error, since the
+    /// holdings first showed them so. If this replica dies now, that is no evidence against them.
+    pub fn handle_reconciled(&mut self, destination: &Destination, slices: Vec<HeldSlice>) {
+        if let Some(claim) = self.claim_mut(destination) {
+            claim.reconciled = slices.iter().map(|it| (it.slice, it.since)).collect();
+            self.due.claims = Due::NOW;
+        }
+    }
+
+    fn claim_mut(&mut self, destination: &Destination) -> Option<&mut Claim> {
+        let key = self.workload.as_ref()?.keys.get(destination)?;
+        self.claims.get_mut(key)
+    }
+
     /// The cache is ready for these incoming slices, or has failed to be.
     pub fn handle_warm(&mut self, destination: &Destination, slices: Vec<Slice>) {
-        let key = self
-            .workload
-            .as_ref()
-            .and_then(|it| it.keys.get(destination));
-        if let Some(claim) = key.and_then(|key| self.claims.get_mut(key)) {
+        if let Some(claim) = self.claim_mut(destination) {
             claim.warm = slices;
             self.due.claims = Due::NOW;
         }

@@ -27,6 +27,9 @@ impl Replica {
             }
             WatchEvent::Deleted(stored) => {
                 self.remove(now, stored.name, stored.version.revision);
+                if let (Name::Replica(id), Some(member)) = (stored.name, stored.member()) {
+                    self.peers.deleted_with_term(id, member.term);
+                }
                 self.view.complete_to = self.view.complete_to.max(stored.version.revision);
             }
         }
@@ -200,8 +203,8 @@ impl Replica {
                 let (old, new) = (old.as_ref().and_then(Stored::member), new.member());
                 match old.zip(new) {
                     Some((old, new))
-                        if (old.state, old.drained, old.shard)
-                            == (new.state, new.drained, new.shard) =>
+                        if (old.state, old.behind, old.drained, old.shard)
+                            == (new.state, new.behind, new.drained, new.shard) =>
                     {
                         if id != self.lease.id && old.notes != new.notes {
                             self.due.claims = Due::NOW;

@@ -10,10 +10,10 @@ use super::situation::Situation;
 use super::{Output, Replica};
 use crate::placement::{Peer, ShardChoice};
 use crate::time::{
-    Alarm, LEAVE_DRAIN, LEAVE_GIVE_UP, Millis, PLAN, VACANCY, VACANCY_PER_DESTINATION,
+    ABORT, Alarm, LEAVE_DRAIN, LEAVE_GIVE_UP, Millis, PLAN, VACANCY, VACANCY_PER_DESTINATION,
     WATCH_SILENCE,
 };
-use crate::{MAX_NOTES, Member, Name, Notice, ReplicaId, State, Time};
+use crate::{MAX_NOTES, Member, Name, Notice, ReplicaId, STANDARD_TERM, State, Time};
 
 /// How many records one replica writes at once.
 const WRITES_IN_FLIGHT: usize = 32;
@@ -91,7 +91,7 @@ impl Replica {
             lease_valid: self.lease.is_valid(now),
             next_beat: self.lease.beat + 1,
             confirmed_beat: self.lease.confirmed_beat,
-            writes_end: self.issued_until + self.timing.evict.saturating_sub(self.timing.lease),
+            writes_end: self.issued_until + ABORT,
             leaving_since: self.leaving_since,
             is_stalled: self.progress.is_stalled(),
             patience: VACANCY,
@@ -132,7 +132,10 @@ impl Replica {
             return Time::NEVER;
         }
         let uptime = self.lease.uptime;
-        if self.progress.check(uptime.at(now)) {
+        if self
+            .progress
+            .check(uptime.at(now), self.roster.any_keeps_up)
+        {
             self.due = Due::ALL;
             if self.progress.is_stalled() {
                 self.outbox.notice(Notice::Stalled);
@@ -143,10 +146,16 @@ impl Replica {
             self.watch_heard = uptime.at(now);
             self.outbox.queue.push_back(Output::Rewatch);
         }
+        // Evicted before this replica is active, its predecessor's slices would go to the others, only
+        // to be handed back.
+        let own = self.view.member(self.lease.id);
+        let is_active = own.is_some_and(|it| it.state != State::Starting);
         let inspection = Inspection {
             view: &self.view,
             uptime,
-            evict_after: self.timing.evict,
+            longest_term: self.timing.longest_term,
+            kept: &self.kept,
+            exited: if is_active { &self.exited } else { &[] },
             is_planner: self.roster.planner() == Some(self.lease.id),
         };
         let mut alarm = Alarm::new(now);
@@ -340,14 +349,17 @@ impl Replica {
                 host: self.settings.host.clone(),
                 beat: 0,
                 renewed: now,
+                term: STANDARD_TERM,
                 state,
+                behind: self.progress.is_behind(),
                 drained: self.drained,
                 shard: self.shard,
                 standby: self.standby.clone(),
                 notes: self.lease.notes.clone(),
                 loads: self.loads.clone(),
             };
-            self.lease.send(now, own, member, &mut self.outbox);
+            self.lease
+                .send(now, own, member, self.timing, &mut self.outbox);
         }
         alarm.next
     }

@@ -8,7 +8,7 @@ use crate::member::Fitness;
 use crate::placement::{self, Assignment, Availability, Input, Method, Placer, Reason, Warning};
 use crate::quarantine::ISOLATION_STRIKES;
 use crate::time::Millis;
-use crate::{Cause, Destination, RecordKey, ReplicaId, Slice, Successor, Time, Workload};
+use crate::{Cause, Destination, RecordKey, ReplicaId, Slice, State, Successor, Time, Workload};
 
 /// A warning must hold this long, because a pin looks wrong until its replica has started.
 const WARNING_DELAY: Millis = 4_000;
@@ -83,6 +83,14 @@ impl Planner {
                 continue;
             };
             if entry.is_some_and(|entry| situation.will_be_quarantined(entry)) {
+                continue;
+            }
+            // A stalled replica keeps its slices while no other could do better.
+            let owner = step.from.and_then(|id| situation.view.member(id));
+            if owner.is_some_and(|it| it.state == State::Stalled)
+                && !situation.roster.any_keeps_up
+                && step.from != Some(step.to)
+            {
                 continue;
             }
             let cause = match step.reason {

@@ -112,6 +112,18 @@ impl WriteSlot {
             .push_back(Output::Write(Write { name, change }));
     }
 
+    /// Shortens the wait after a write that got no answer or was turned away.
+    pub fn retry_by(&mut self, latest: Time) {
+        if let Self::Failed {
+            retry,
+            conflict: false,
+            ..
+        } = self
+        {
+            *retry = latest.min(*retry);
+        }
+    }
+
     /// Returns the version that the write was based on.
     pub fn finish(&mut self, now: Time, result: &WriteResult) -> Option<Version> {
         let Self::InFlight { base, failures } = *self else {

@@ -1,7 +1,6 @@
 //! The rules on who gives up and who takes a slice, given the state of the fleet.
 
 use super::peers::{Peers, Roster};
-use crate::member::Fitness;
 use crate::placement::Reason;
 use crate::quarantine::QUARANTINE_STRIKES;
 use crate::time::{DRAIN, LEAVE_DRAIN, LEAVE_REVOKE, Millis};
@@ -43,9 +42,9 @@ impl Situation<'_> {
         self.roster.eligible.iter().any(|&id| id != self.id)
     }
 
-    /// Whether this replica is stalled while another is not.
+    /// Whether this replica is stalled while another could do better.
     pub fn must_yield(&self) -> bool {
-        self.is_stalled && self.has_other_eligible() && self.roster.fitness < Some(Fitness::Stalled)
+        self.is_stalled && self.has_other_eligible() && self.roster.any_keeps_up
     }
 
     /// Why the owner's slices are free, if it has been evicted.
@@ -59,8 +58,8 @@ impl Situation<'_> {
     }
 
     pub fn strikes_once_taken(&self, entry: &Entry) -> u8 {
-        let is_orphan = self.end_of_owner(entry) == Some(Cause::Evicted);
-        entry.strikes.saturating_add(is_orphan.into())
+        let is_suspect = !entry.reconciled && self.end_of_owner(entry) == Some(Cause::Evicted);
+        entry.strikes.saturating_add(is_suspect.into())
     }
 
     pub fn will_be_quarantined(&self, entry: &Entry) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use tiphys_fleet::FleetView;
-use tiphys_ownership::ReplicaId;
+use tiphys_ownership::{LONGEST_TERM, ReplicaId, eviction_wait};
 use tokio::time::Instant;
 
 use super::{Cluster, Keeper, POLL, Report, is_busy};
@@ -13,8 +13,10 @@ use crate::install::Install;
 use crate::kubectl::{KubeFlags, duration};
 use crate::output::{Outcome, OutputFlag};
 
-/// A replica stops writing 8 s after its last renewal. This is the wait of an eviction.
-const SILENCE: Duration = Duration::from_secs(10);
+/// How long a replica's Lease must stand still to show that it writes no more, as for an eviction.
+fn silence(term: u64) -> Duration {
+    Duration::from_millis(eviction_wait(term))
+}
 
 #[derive(Args, Debug)]
 #[command(after_help = "\
@@ -69,7 +71,7 @@ async fn release(cluster: &Cluster<'_>, flags: &Flags) -> anyhow::Result<Report>
             "Holding {} until Tiphys lets go. If this is interrupted, run release again.",
             cluster.label
         );
-        let deadline = Instant::now() + flags.timeout.max(2 * SILENCE);
+        let deadline = Instant::now() + flags.timeout.max(2 * silence(LONGEST_TERM));
         // The first pause lets a replica finish taking a slice that it saw as free.
         loop {
             tokio::time::sleep(2 * POLL).await;
@@ -123,6 +125,8 @@ impl Pulses {
         if pulse.0 != renewed {
             *pulse = (renewed, Instant::now());
         }
-        !member.is_some_and(|it| it.state.is_final()) && asked < pulse.1 + SILENCE
+        let term = member.map_or(LONGEST_TERM, |it| it.term);
+        !member.is_some_and(|it| it.state.is_final())
+            && asked.saturating_duration_since(pulse.1) < silence(term)
     }
 }

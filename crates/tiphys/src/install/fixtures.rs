@@ -86,6 +86,8 @@ pub fn split_fleet() -> Install {
     let replica = |number| ReplicaView {
         id: holder(number).id,
         member: Arc::new(Member {
+            term: tiphys_ownership::STANDARD_TERM,
+            behind: false,
             host: holder(number).host,
             beat: 0,
             renewed: at(1),
@@ -107,6 +109,7 @@ pub fn split_fleet() -> Install {
         previous: previous.map(holder),
         successor: None,
         strikes: 0,
+        reconciled: true,
     };
     let record = |name: &str, slices, moves| {
         let destination = Destination::of(&format!("https://{name}"), "");

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tiphys_argocd::Time;
 use tiphys_fleet::ReplicaView;
-use tiphys_ownership::Entry;
 use tiphys_ownership::placement::{Method, StockShards};
+use tiphys_ownership::{Entry, eviction_wait};
 
 use super::{Install, Site};
 
-/// Beyond the ten seconds after which a replica is evicted, to allow for this machine's clock.
-const SILENCE: Duration = Duration::from_secs(20);
+/// Added to the wait after which a replica is evicted, to allow for this machine's clock.
+const CLOCK_ALLOWANCE: Duration = Duration::from_secs(10);
 
 /// Whether a slice is being served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -37,7 +37,8 @@ pub fn wall_time(time: tiphys_ownership::Time) -> Time {
 
 /// A replica that has died stays unevicted for as long as no other is alive to evict it.
 pub fn is_silent(replica: &ReplicaView, now: Time) -> bool {
-    !replica.member.state.is_final() && now.since(wall_time(replica.member.renewed)) > SILENCE
+    let limit = Duration::from_millis(eviction_wait(replica.member.term)) + CLOCK_ALLOWANCE;
+    !replica.member.state.is_final() && now.since(wall_time(replica.member.renewed)) > limit
 }
 
 impl Install {

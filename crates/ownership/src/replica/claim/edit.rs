@@ -9,7 +9,8 @@ use crate::replica::Issuer;
 use crate::replica::situation::Situation;
 use crate::time::{Alarm, LINGER, OPEN_CHECK, SUCCESSOR};
 use crate::{
-    Cause, Change, Content, Entry, Holder, Incarnation, Move, Notice, Record, RecordKey, Stored,
+    Cause, Change, Content, Entry, Holder, Incarnation, Move, Notice, Record, RecordKey, Slice,
+    Stored, Time,
 };
 
 /// A change that this replica makes to one entry.
@@ -20,6 +21,7 @@ enum Step {
     /// handoff that was called off. Any successful write proves that the slice is still its own.
     Resume,
     Release(Cause),
+    MarkReconciled,
     LowerStrikes(u8),
     WithdrawStrike,
     DropSuccessor,
@@ -150,6 +152,11 @@ impl Claim {
             if !self.holds.serves_all_of(entry.slice) {
                 return (is_noted && is_clear).then_some(Step::Resume);
             }
+            let is_reported =
+                |&(slice, since): &(Slice, Time)| slice.covers(entry.slice) && since == entry.since;
+            if !entry.reconciled && self.reconciled.iter().any(is_reported) {
+                return Some(Step::MarkReconciled);
+            }
             if let Some(retry) = entry.retry_at(key) {
                 // The holdings change then.
                 alarm.reached(retry);
@@ -193,10 +200,9 @@ impl Claim {
             Step::Release(cause) => {
                 entry.previous = entry.owner.take();
                 (entry.since, entry.cause) = (situation.now, cause);
-                entry.strikes = entry
-                    .strikes
-                    .saturating_add((cause == Cause::Stalled).into());
+                entry.reconciled = false;
             }
+            Step::MarkReconciled => (entry.reconciled, entry.strikes) = (true, 0),
             Step::LowerStrikes(strikes) => entry.strikes = strikes,
             Step::WithdrawStrike => {
                 (entry.cause, entry.strikes) = (Cause::CutOff, entry.strikes.saturating_sub(1))
@@ -232,6 +238,7 @@ fn take(entry: &mut Entry, situation: &Situation<'_>) -> Move {
     };
     entry.previous = entry.owner.replace(me.clone()).or(entry.previous.take());
     (entry.since, entry.cause, entry.strikes) = (situation.now, cause, strikes);
+    entry.reconciled = false;
     Move {
         at: situation.now,
         slice: entry.slice,

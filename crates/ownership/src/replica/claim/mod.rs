@@ -23,6 +23,8 @@ pub(super) struct Claim {
     /// With the number of the first renewal that carries it.
     pub note: Option<(Note, u64)>,
     pub warm: Vec<Slice>,
+    /// The slices that have been reconciled, each with the time at which it was taken.
+    pub reconciled: Vec<(Slice, Time)>,
     /// The record that a list has shown to be safe to open.
     pub cleared: Option<Incarnation>,
     /// The planner's successors, not yet written.
@@ -65,6 +67,7 @@ impl Claim {
             holds: Holds::default(),
             note: None,
             warm: Vec::new(),
+            reconciled: Vec::new(),
             cleared: None,
             orders: Vec::new(),
             changed_at: now,
@@ -343,6 +346,7 @@ impl Claim {
                     slice: hold.slice,
                     since: entry.since,
                     draining: hold.phase != Phase::Serving,
+                    reconciled: entry.reconciled,
                     quarantine: retry_at.map(|retry_at| Quarantine {
                         strikes: entry.strikes,
                         retry_at,

@@ -1,7 +1,13 @@
 //! Scripted stories, for rules that random ones would seldom pin down.
 
+mod crashes;
+mod slow_hub;
+mod stalls;
+
 use fastrand::Rng;
-use tiphys_ownership::{AppHash, Cause, Change, Content, Entry, Name, ReplicaId, Write};
+use tiphys_ownership::{
+    AppHash, Cause, Change, Content, Entry, Name, Record, ReplicaId, Slice, Successor, Write,
+};
 
 use crate::Violation;
 use crate::estate::{Estate, LARGE, destination};
@@ -92,53 +98,6 @@ fn a_stalled_watch_delays_a_takeover_by_seconds() -> Result {
 }
 
 #[test]
-fn a_wedged_replica_loses_its_slices_and_does_not_get_them_straight_back() -> Result {
-    let mut world = fleet(2)?;
-    world.suffer(Fault::Wedge, 1, 80 * SECOND);
-    world.run_for(55 * SECOND)?;
-    assert_eq!(world.shares(), [2, 2]);
-    world.run_for(25 * SECOND)?;
-    assert_eq!(world.shares(), [4, 0]);
-    world.run_for(90 * SECOND)?;
-    assert_eq!(world.shares(), [4, 0]);
-    world.run_for(MINUTE)?;
-    assert_eq!((world.shares(), world.summary.evictions), (vec![2, 2], 0));
-    Ok(())
-}
-
-#[test]
-fn a_wedged_or_drained_replica_keeps_what_nobody_else_can_take() -> Result {
-    for fault in [Fault::Wedge, Fault::Drain] {
-        let mut world = fleet(1)?;
-        world.suffer(fault, 0, 10 * MINUTE);
-        world.run_for(5 * MINUTE)?;
-        world.check_all_served()?;
-        assert_eq!(world.summary.moves, 4, "{fault:?}");
-    }
-    Ok(())
-}
-
-#[test]
-fn a_poison_application_ends_up_alone_on_one_replica() -> Result {
-    let mut world = fleet(3)?;
-    world.poison = Some(0);
-    world.run_for(30 * MINUTE)?;
-    assert!(world.crashes.len() <= 14, "{:?}", world.crashes);
-    assert!(
-        world.crashes[3..].iter().all(|&host| host == 2),
-        "{:?}",
-        world.crashes
-    );
-    assert!(world.entries(0)[0].is_quarantined());
-    assert!((1..4).all(|cluster| world.entries(cluster)[0].strikes == 0));
-
-    world.poison = None;
-    world.run_for(20 * MINUTE)?;
-    assert_eq!(world.entries(0)[0].strikes, 0);
-    world.check_all_served()
-}
-
-#[test]
 fn a_cluster_is_split_when_it_grows_and_merged_when_it_shrinks() -> Result {
     let mut world = fleet(3)?;
     for (applications, holders) in [(4 * LARGE, 3), (5, 1)] {
@@ -213,7 +172,7 @@ fn a_silent_lease_that_cannot_be_read_is_deleted() -> Result {
     let version = world.hub.version(name).unwrap();
     let change = Change::Update(version, Content::Unreadable("format 2".into()));
     world.commit(Write { name, change });
-    world.run_for(25 * SECOND)?;
+    world.run_for(45 * SECOND)?;
     assert_eq!(world.hub.version(name), None);
     world.check_all_served()
 }
@@ -276,16 +235,54 @@ fn a_successor_that_never_gets_ready_is_dropped_and_takes_nothing() -> Result {
 }
 
 #[test]
-fn owners_that_were_only_cut_off_put_nothing_in_quarantine() -> Result {
+fn a_leaver_with_work_that_never_ends_does_not_put_off_its_eviction() -> Result {
     let mut world = fleet(2)?;
-    for round in 0..8 {
-        world.suffer(
-            [Fault::Pause, Fault::Partition][round / 2 % 2],
-            round % 2,
-            15 * SECOND,
-        );
-        world.run_for(25 * SECOND)?;
+    assert!(!world.hosts[1].as_ref().unwrap().work.is_empty());
+    world.suffer(Fault::Wedge, 1, 10 * MINUTE);
+    // No successor gets ready, so the Permits are revoked only after 20 s.
+    world.suffer(Fault::Pause, 0, 14 * SECOND);
+    world.terminate(1);
+    world.run_for(21 * SECOND)?;
+    let lease = Name::Replica(world.id(1));
+    let version = world.hub.version(lease);
+    world.run_for(3 * SECOND)?;
+    assert_eq!(world.hub.version(lease), version);
+    world.run_for(8 * SECOND)?;
+    world.check_all_served()
+}
+
+#[test]
+fn a_part_whose_work_has_ended_does_not_wait_for_one_merged_with_it() -> Result {
+    let mut world = fleet(2)?;
+    let busy = &world.hosts[1].as_ref().unwrap().work[0];
+    let (at, hash) = (busy.destination.clone(), busy.hash);
+    world.suffer(Fault::Wedge, 1, 10 * MINUTE);
+    let name = Name::Record(at.key());
+    let entry = world.hub.leases[&name].record().unwrap().slices[0].clone();
+    let part = |slice, id: Option<ReplicaId>| Entry {
+        slice,
+        successor: id.map(|id| Successor {
+            id,
+            cause: Cause::Unplanned,
+        }),
+        ..entry.clone()
+    };
+    let (next, above) = (Some(world.id(0)), AppHash(hash.0 + 1));
+    let (lower, upper) = (Slice::new(0, hash.0), Slice::new(above.0, u32::MAX));
+    for slices in [
+        vec![part(lower, next), part(upper, None)],
+        vec![part(Slice::WHOLE, next)],
+    ] {
+        let stored = &world.hub.leases[&name];
+        let record = Record {
+            slices,
+            ..stored.record().unwrap().clone()
+        };
+        let change = Change::Update(stored.version, Content::Record(record.into()));
+        world.commit(Write { name, change });
+        world.run_for(3 * SECOND)?;
     }
-    assert_eq!((world.summary.evictions, world.summary.quarantines), (8, 0));
+    let holdings = &world.hosts[0].as_ref().unwrap().holdings;
+    assert!(holdings.find(&at, above).is_some() && holdings.find(&at, hash).is_none());
     Ok(())
 }
