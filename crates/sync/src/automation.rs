@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tiphys_argocd::{
     Application, Automated, Condition, ConditionType, Initiator, Operation, OperationPhase,
-    OperationState, ResourceStatus, Retry, SelectedResource, SyncOperation, SyncStatus,
+    OperationState, ResourceStatus, Retry, SelectedResource, Source, SyncOperation, SyncStatus,
 };
 
 use crate::message;
@@ -57,8 +57,11 @@ pub struct AutoSyncInput<'a> {
     pub now: Timestamp,
     /// Whether the project's sync windows allow an automated sync.
     pub window_is_open: bool,
-    /// False when `manifest-generate-paths` showed that new commits left this Application alone.
+    /// False when `manifest-generate-paths` showed that no commit since [`last_attempt`] has touched
+    /// this Application.
     pub revisions_may_differ: bool,
+    /// Whether the render holds no object to apply, hooks aside.
+    pub renders_nothing: bool,
     /// As in [`Observation`](crate::Observation): while there is one, a sync prunes nothing.
     pub undiscovered_api: Option<&'a str>,
     pub self_heal: SelfHeal,
@@ -121,14 +124,18 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
     let resources = &app.status.resources;
     let only_prunes = (resources.iter().filter(|resource| is_drifted(resource)))
         .all(|resource| resource.requires_pruning);
-    if app.operation.is_some()
-        || app.metadata.is_deleting()
-        || app.status.sync.status != Some(SyncStatus::OutOfSync)
-        || (!policy.prunes() && only_prunes)
-    {
+    let last = app.status.operation_state.as_ref();
+    // The hooks that a superseded sync left out are owed even if no object differs.
+    let is_owed = last.is_some_and(|last| last.message.starts_with(message::SUPERSEDED));
+    let is_wanted = match app.status.sync.status {
+        Some(SyncStatus::OutOfSync) => is_owed || policy.prunes() || !only_prunes,
+        Some(SyncStatus::Synced) => is_owed,
+        _ => false,
+    };
+    if app.operation.is_some() || app.metadata.is_deleting() || !is_wanted {
         return Decision::Nothing;
     }
-    if let Some(api) = input.undiscovered_api.filter(|_| only_prunes) {
+    if let Some(api) = input.undiscovered_api.filter(|_| only_prunes && !is_owed) {
         return Decision::Refuse(format!(
             "Skipping sync attempt: {}",
             message::undiscovered(api)
@@ -139,10 +146,12 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
     let is_unfinished = |last: &OperationState| {
         input.undiscovered_api.is_none() && policy.prunes() && has_put_off_prunes(last)
     };
-    let last = (app.status.operation_state.as_ref()).filter(|last| !is_unfinished(last));
+    let last = last.filter(|last| !is_unfinished(last) && !is_owed);
     if let Some(last) = last.filter(|last| aimed_at_the_same(app, last, input)) {
-        if last.phase != OperationPhase::Succeeded {
-            let revisions = attempted_revisions(app, last).join(" ");
+        if last.phase != OperationPhase::Succeeded && !is_partial(last) {
+            let revisions = last_attempt(app)
+                .map(|it| it.revisions.join(" "))
+                .unwrap_or_default();
             let message = &last.message;
             return Decision::Refuse(format!(
                 "Failed last sync attempt to [{revisions}]: {message}"
@@ -165,11 +174,12 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
         sync.resources = drifted.map(select).collect();
     }
 
-    let would_empty = resources.iter().all(|resource| resource.requires_pruning);
+    let would_empty = input.renders_nothing && resources.iter().any(|it| it.requires_pruning);
     if policy.prunes() && !policy.allows_empty() && would_empty {
         let revisions = compared_revisions(app).join(" ");
         return Decision::Refuse(format!(
-            "Skipping sync attempt to [{revisions}]: auto-sync will wipe out all resources"
+            "Skipping sync attempt to [{revisions}]: {}",
+            message::WOULD_EMPTY
         ));
     }
 
@@ -220,33 +230,52 @@ fn full_sync(app: &Application, policy: &Automated) -> SyncOperation {
     }
 }
 
-/// Whether the last operation, of whatever kind, was for the sources and revisions just compared.
-/// One that ended before it had a result counts, so that it is not repeated for ever.
-fn aimed_at_the_same(app: &Application, last: &OperationState, at: AutoSyncInput) -> bool {
-    let Some(result) = &last.sync_result else {
-        return last.phase.is_final();
-    };
-    let sources = if app.spec.has_multiple_sources() {
-        result.sources.as_slice()
+/// What the last sync of the whole Application was for, whether or not it succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attempt<'a> {
+    pub sources: &'a [Source],
+    pub revisions: &'a [String],
+}
+
+/// After a dry run or a person's selective sync, which deploy no commit, this is from the history.
+pub fn last_attempt(app: &Application) -> Option<Attempt<'_>> {
+    let last = app.status.operation_state.as_ref()?;
+    let (source, sources, revision, revisions) = if is_partial(last) {
+        let it = app.status.history.last()?;
+        (&it.source, &it.sources, &it.revision, &it.revisions)
     } else {
-        std::slice::from_ref(&result.source)
+        let it = last.sync_result.as_ref()?;
+        (&it.source, &it.sources, &it.revision, &it.revisions)
     };
-    *sources == *app.spec.effective_sources()
-        && (!at.revisions_may_differ || attempted_revisions(app, last) == compared_revisions(app))
+    Some(match app.spec.has_multiple_sources() {
+        true => Attempt { sources, revisions },
+        false => Attempt {
+            sources: std::slice::from_ref(source),
+            revisions: std::slice::from_ref(revision),
+        },
+    })
+}
+
+fn is_partial(state: &OperationState) -> bool {
+    let is_manual = !state.operation.initiated_by.automated;
+    (state.operation.sync.as_ref())
+        .is_some_and(|sync| sync.dry_run || is_manual && !sync.resources.is_empty())
+}
+
+/// Whether the sources and revisions just compared have been attempted. An operation that ended
+/// before it had a result counts, so that it is not repeated for ever.
+fn aimed_at_the_same(app: &Application, last: &OperationState, input: AutoSyncInput) -> bool {
+    let Some(attempt) = last_attempt(app) else {
+        return last.sync_result.is_none() && last.phase.is_final();
+    };
+    *attempt.sources == *app.spec.effective_sources()
+        && (!input.revisions_may_differ || attempt.revisions == compared_revisions(app))
 }
 
 fn has_put_off_prunes(last: &OperationState) -> bool {
     let mut results = last.sync_result.iter().flat_map(|it| &it.resources);
     last.phase == OperationPhase::Succeeded
         && results.any(|it| it.message.contains(message::UNDISCOVERED))
-}
-
-fn attempted_revisions<'a>(app: &Application, last: &'a OperationState) -> &'a [String] {
-    match &last.sync_result {
-        None => &[],
-        Some(result) if app.spec.has_multiple_sources() => &result.revisions,
-        Some(result) => std::slice::from_ref(&result.revision),
-    }
 }
 
 fn compared_revisions(app: &Application) -> &[String] {

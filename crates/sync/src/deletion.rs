@@ -11,7 +11,7 @@ use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey, hide_secrets};
 
 use crate::request::{Confirmed, Seen, Subject};
 use crate::{
-    Discovered, FailureKind, HOOK_STAMP, Propagation, Reply, Request, SyncEnv, Verb, message,
+    Discovered, FailureKind, HOOK_STAMP, Propagation, Reply, Request, SyncEnv, Verb, message, needs,
 };
 
 /// What an Application's finalizers ask for next.
@@ -66,6 +66,17 @@ impl DeletionStage {
         held.next().map(|(_, stage)| *stage)
     }
 
+    /// The hooks that [`Inventory::targets`] must hold. A cascade spares what they need.
+    pub fn hooks_to_render(self, app: &Application) -> Option<HookType> {
+        match self {
+            Self::Hooks(kind) => Some(kind),
+            Self::Cascade(_) => {
+                (app.metadata.has_finalizer(finalizer::POST_DELETE)).then_some(HookType::PostDelete)
+            }
+            Self::Cleanup(_) => None,
+        }
+    }
+
     /// `app` without the finalizer of this stage.
     pub fn completed(self, app: &Application) -> Application {
         without(app, |stage| match (stage, self) {
@@ -94,7 +105,7 @@ pub struct Inventory {
     pub live: Vec<Value>,
     /// The kinds of which the cache has no complete list. An empty kind stands for a whole group.
     pub unlisted: Vec<GroupKind>,
-    /// The rendered manifests. Only [`DeletionStage::Hooks`] needs them.
+    /// The rendered manifests, if [`DeletionStage::hooks_to_render`] asks for any.
     pub targets: Vec<Value>,
     /// Those of [`Self::last_synced`] that the cache leaves out on purpose: it does not watch
     /// them, or has inferred an owner.
@@ -121,7 +132,7 @@ pub enum DeletionAction {
     Send(Vec<Request>),
     /// Look again when something changes.
     Wait,
-    /// Store [`DeletionStage::completed`].
+    /// Store [`Deletion::completed`].
     Complete,
     /// Report a `DeletionError`, and look again later.
     Fail(String),
@@ -137,6 +148,11 @@ pub struct Deletion<'a> {
     refusal: Option<String>,
     /// The wave in which this pass has deleted something.
     deleting_wave: Option<i64>,
+    /// What the PostDelete hooks need, and so outlasts them.
+    needed_by_hooks: HashSet<ObjectKey>,
+    /// Those hooks, which run in the middle of the cascade if it has such an object.
+    post_delete: Option<Box<Self>>,
+    is_running_hooks: bool,
 }
 
 struct Item {
@@ -167,7 +183,29 @@ impl<'a> Deletion<'a> {
             unlisted: inventory.unlisted,
             refusal: None,
             deleting_wave: None,
+            needed_by_hooks: HashSet::new(),
+            post_delete: None,
+            is_running_hooks: false,
         };
+        if let (DeletionStage::Cascade(_), Some(kind)) = (stage, stage.hooks_to_render(app)) {
+            let of_hooks = Inventory {
+                live: inventory
+                    .live
+                    .iter()
+                    .filter(|live| live.is_delete_hook(kind))
+                    .cloned()
+                    .collect(),
+                targets: inventory.targets.clone(),
+                ..Inventory::default()
+            };
+            let hooks = Self::new(app, DeletionStage::Hooks(kind), of_hooks, env);
+            let manifests = hooks.items.iter().filter_map(|item| match &item.origin {
+                Origin::Manifest(hook) => Some(hook),
+                _ => None,
+            });
+            deletion.needed_by_hooks = needs::of_hooks(manifests, &inventory.live);
+            deletion.post_delete = Some(Box::new(hooks));
+        }
         let mut keys = HashSet::new();
         if let DeletionStage::Hooks(kind) = stage {
             for hook in (inventory.targets.into_iter()).filter(|hook| hook.is_delete_hook(kind)) {
@@ -217,7 +255,18 @@ impl<'a> Deletion<'a> {
         deletion
     }
 
+    /// `app` without the finalizer that [`DeletionAction::Complete`] has earned.
+    pub fn completed(&self, app: &Application) -> Application {
+        match &self.post_delete {
+            Some(hooks) if self.is_running_hooks => hooks.completed(app),
+            _ => self.stage.completed(app),
+        }
+    }
+
     pub fn poll(&mut self) -> DeletionAction {
+        if let Some(hooks) = self.post_delete.as_mut().filter(|_| self.is_running_hooks) {
+            return hooks.poll();
+        }
         if let Some(reason) = &self.refusal {
             return self.fail(reason);
         }
@@ -239,17 +288,26 @@ impl<'a> Deletion<'a> {
         }
         match self.stage {
             DeletionStage::Hooks(kind) => self.run_hooks(kind),
-            DeletionStage::Cascade(propagation) => self.cascade(propagation),
+            DeletionStage::Cascade(propagation) => match self.cascade(propagation) {
+                DeletionAction::Complete if self.is_kept_for_hooks() => {
+                    self.is_running_hooks = true;
+                    self.poll()
+                }
+                DeletionAction::Complete => self.delete_own_project(),
+                action => action,
+            },
             DeletionStage::Cleanup(_) => self.clean_up(),
         }
     }
 
     pub fn handle_reply(&mut self, request: &Request, reply: Reply) {
-        if let Some(item) = self.items.get_mut(request.subject) {
+        if let Some(hooks) = self.post_delete.as_mut().filter(|_| self.is_running_hooks) {
+            hooks.handle_reply(request, reply);
+        } else if let Some(item) = self.items.get_mut(request.subject) {
             if request.verb.is_write() && matches!(item.origin, Origin::Status) {
                 item.origin = Origin::Cache;
             }
-            if reply == Reply::Deleted {
+            if reply == Reply::Deleted && !is_own_project(self.app, &request.key) {
                 self.deleting_wave = item.subject.object().map(Value::wave);
             }
             item.subject.handle_reply(reply);
@@ -266,11 +324,12 @@ impl<'a> Deletion<'a> {
         if let Some(releases) = releases {
             return releases;
         }
-        let objects = || self.items.iter().filter_map(|item| self.ours(item));
+        let all = || self.items.iter().filter_map(|item| self.ours(item));
+        let objects = || all().filter(|live| !self.goes_later(live));
         let deletable = || objects().filter(|live| self.may_go(live));
         let has_begun = self.deleting_wave.is_some();
         if objects().any(Value::is_terminating) && !has_begun
-            || deletable().any(|live| self.lacks_confirmation(live))
+            || all().any(|live| self.may_go(live) && self.lacks_confirmation(live))
         {
             return DeletionAction::Wait;
         }
@@ -286,7 +345,10 @@ impl<'a> Deletion<'a> {
         let wave = self.deleting_wave.unwrap_or(highest);
         let is_due = |item: &Item| {
             self.ours(item).is_some_and(|live| {
-                self.may_go(live) && live.wave() == wave && !live.is_terminating()
+                self.may_go(live)
+                    && !self.goes_later(live)
+                    && live.wave() == wave
+                    && !live.is_terminating()
             })
         };
         (self.ask(|item| (is_due(item) && is_unread(item)).then_some(Verb::Read)))
@@ -296,6 +358,36 @@ impl<'a> Deletion<'a> {
                 })
             })
             .unwrap_or(DeletionAction::Wait)
+    }
+
+    /// Whether a later part of the deletion needs the object, or decides on it.
+    fn goes_later(&self, live: &Value) -> bool {
+        let metadata = &self.app.metadata;
+        let stamp = live.annotation(HOOK_STAMP).unwrap_or_default();
+        let has_run_now = live.is_delete_hook(HookType::PostDelete)
+            && stamp.split('/').next() == Some(&metadata.uid);
+        has_run_now
+            || self.needed_by_hooks.contains(&live.key())
+            || is_own_project(self.app, &live.key())
+    }
+
+    fn is_kept_for_hooks(&self) -> bool {
+        let mut left = self.items.iter().filter_map(|item| self.ours(item));
+        left.any(|live| self.may_go(live) && self.needed_by_hooks.contains(&live.key()))
+    }
+
+    /// Every pass needs the project, and its finalizer waits for this Application. So it goes last
+    /// and is not waited for. It stays if another stage is to come.
+    fn delete_own_project(&self) -> DeletionAction {
+        let is_last_stage = DeletionStage::of(&self.stage.completed(self.app)).is_none();
+        let deletes = self.ask(|item| {
+            let live = self
+                .ours(item)
+                .filter(|live| is_own_project(self.app, &live.key()))?;
+            let is_due = is_last_stage && self.may_go(live) && !live.is_terminating();
+            is_due.then(|| once_read(item, |seen| Some(seen.delete(Propagation::Background))))?
+        });
+        deletes.unwrap_or(DeletionAction::Complete)
     }
 
     fn run_hooks(&self, kind: HookType) -> DeletionAction {
@@ -482,6 +574,10 @@ impl<'a> Deletion<'a> {
         hook.set_at(&["metadata", "annotations", HOOK_STAMP], stamp.into());
         hook
     }
+}
+
+fn is_own_project(app: &Application, key: &ObjectKey) -> bool {
+    key.is_kind("argoproj.io", "AppProject") && key.name == app.spec.project_name()
 }
 
 fn cannot_list(GroupKind { group, kind }: &GroupKind) -> String {

@@ -43,7 +43,8 @@ pub fn check_operation(
     let began = run.state().started_at;
     let blocked = match project.permits_running_sync(app, trigger, began, now.into()) {
         Ok(true) => None,
-        _ if run.is_terminating() => Some(run.state().message.clone()),
+        // A window keeps a sync from changing the cluster, not from stopping.
+        _ if run.is_terminating() => None,
         Ok(false) => Some("Sync operation blocked by sync window".into()),
         Err(fault) => Some(format!("Sync operation blocked by sync window: {fault}")),
     };

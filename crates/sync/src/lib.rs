@@ -11,13 +11,14 @@ mod env;
 mod finalizers;
 mod gate;
 mod message;
+mod needs;
 mod request;
 mod run;
 mod step;
 #[cfg(test)]
 mod tests;
 
-pub use automation::{AutoSync, AutoSyncInput, SelfHeal, auto_sync};
+pub use automation::{Attempt, AutoSync, AutoSyncInput, SelfHeal, auto_sync, last_attempt};
 pub use deletion::{
     Deletion, DeletionAction, DeletionStage, Inventory, without_deletion_finalizers,
 };
@@ -28,7 +29,7 @@ pub use request::{
     ApplyMethod, ApplyMode, Failure, FailureKind, Propagation, Reply, Request, Verb,
 };
 pub use run::{Pause, Run, StepResult};
-pub use step::{Action, Observation, Pair, Step, managed_namespace};
+pub use step::{Action, NewerCommit, Observation, Pair, Step, managed_namespace};
 
 /// The annotation that ties a hook to the one run that created it.
 pub const HOOK_STAMP: &str = "tiphys/hook-run";

@@ -11,6 +11,11 @@ pub(crate) fn shorten(mut message: String, max_bytes: usize) -> String {
     message
 }
 
+pub(crate) const WOULD_EMPTY: &str = "auto-sync will wipe out all resources";
+
+/// By this beginning a stored operation shows that the next one is owed.
+pub(crate) const SUPERSEDED: &str = "Superseded by ";
+
 /// By these words a stored result shows that its prune is still owed.
 pub(crate) const UNDISCOVERED: &str = "cannot be discovered, so the render may be incomplete";
 

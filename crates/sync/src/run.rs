@@ -24,9 +24,14 @@ const MAX_RETRY_FLOOR: Duration = Duration::from_secs(10);
 /// How a step ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StepResult {
-    Waiting { message: String, pause: Pause },
+    Waiting {
+        message: String,
+        pause: Pause,
+    },
     Succeeded(String),
     Failed(String),
+    /// Failed, and not to be retried.
+    Abandoned(String),
     Error(String),
 }
 
@@ -190,6 +195,11 @@ impl Run {
             }
             StepResult::Succeeded(message) => {
                 self.finish(OperationPhase::Succeeded, message, now);
+                return None;
+            }
+            StepResult::Abandoned(message) => {
+                let message = message::shorten(message, message::MAX_OPERATION_BYTES);
+                self.finish(OperationPhase::Failed, message, now);
                 return None;
             }
             StepResult::Failed(message) => (OperationPhase::Failed, message),

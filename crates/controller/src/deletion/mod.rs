@@ -108,7 +108,7 @@ async fn serve(visit: &mut Visit<'_>, stage: DeletionStage) -> Result<Option<App
     let user = user.map_err(|error| fault(format!("cannot apply impersonation: {error}")))?;
 
     let mut inventory = inventory(visit, &scope).await?;
-    if let DeletionStage::Hooks(kind) = stage {
+    if let Some(kind) = stage.hooks_to_render(&app) {
         inventory.targets = hooks(visit, kind).await?;
     }
     let facts = Facts::gather(&scope, visit.instance(), inventory.kinds(&app)).await;
@@ -125,7 +125,7 @@ async fn serve(visit: &mut Visit<'_>, stage: DeletionStage) -> Result<Option<App
                 }
             }
             DeletionAction::Wait => return Ok(None),
-            DeletionAction::Complete => return Ok(Some(stage.completed(visit.app()))),
+            DeletionAction::Complete => return Ok(Some(deletion.completed(visit.app()))),
             DeletionAction::Fail(complaint) => return Err(Halt::Fault(complaint)),
         }
     }

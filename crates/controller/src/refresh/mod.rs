@@ -198,6 +198,11 @@ fn decide(
             .permits_sync(app, Trigger::Automated, now.into())
             == Ok(true),
         revisions_may_differ: comparison.revisions_may_differ,
+        renders_nothing: comparison
+            .targets
+            .with_role(crate::compare::Role::Resource)
+            .next()
+            .is_none(),
         undiscovered_api: comparison.undiscovered_api.as_deref(),
         self_heal,
     };

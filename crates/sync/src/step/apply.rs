@@ -50,9 +50,7 @@ impl Step<'_> {
                 Confirmed::Present(seen)
                     if seen.object().annotation(REPLACE_STAMP) == Some(&stamp) =>
                 {
-                    let key = &task.subject.key;
-                    let message = format!("{}/{} replaced", key.group_kind(), key.name);
-                    self.tasks[id].report(ResultCode::Synced, message.to_lowercase());
+                    self.tasks[id].report_as("replaced");
                     return None;
                 }
                 _ => {}

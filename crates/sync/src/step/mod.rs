@@ -9,6 +9,7 @@ mod closing;
 mod observe;
 mod order;
 mod plan;
+mod supersede;
 mod task;
 mod wave;
 
@@ -18,12 +19,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use tiphys_argocd::{Application, Condition, ConditionType, SyncOperation};
+use tiphys_argocd::{Application, Condition, ConditionType, Directives, SyncOperation};
 use tiphys_object::{Gvk, Manifest};
 
 use self::closing::HookCleanup;
 use self::plan::Planner;
 pub use self::plan::managed_namespace;
+pub use self::supersede::NewerCommit;
 use self::task::Task;
 use crate::{Reply, Request, Run, StepResult, SyncEnv, Verb, refuse_invalid};
 
@@ -110,6 +112,7 @@ pub struct Step<'a> {
     stage: Stage,
     /// Why nothing may be pruned now.
     prune_hold: Option<String>,
+    newer: Option<NewerCommit>,
     wave_delay: Duration,
     now: Timestamp,
 }
@@ -124,26 +127,29 @@ impl<'a> Step<'a> {
         now: Timestamp,
     ) -> Self {
         let sync = run.state.operation.sync.clone().unwrap_or_default();
-        let refusal = refusal(&sync, &observation.conditions);
+        let refusal = refusal(&sync, &observation.conditions)
+            .or_else(|| refuse_to_empty(app, run, &observation.pairs));
         if !observation.revisions.is_empty() {
             run.pin(observation.revisions);
         }
-        let mut tasks = Vec::new();
         if refusal.is_none() {
             let result = run.state.sync_result.get_or_insert_default();
             result.managed_namespace_metadata = app.spec.managed_namespace_metadata().cloned();
-            let planner = Planner {
-                app,
-                state: &run.state,
-                sync: &sync,
-                tracker: env.tracker,
-            };
-            tasks = planner.tasks(observation.pairs, &observation.hooks);
-            admit::address(&mut tasks, env);
         }
+        let planner = Planner {
+            app,
+            state: &run.state,
+            sync: &sync,
+            tracker: env.tracker,
+        };
+        let mut tasks = match refusal {
+            None => planner.tasks(observation.pairs, &observation.hooks),
+            Some(_) => planner.running_hooks(),
+        };
+        admit::address(&mut tasks, env);
         let stage = match refusal {
-            Some(outcome) => Stage::Stopped(outcome),
-            None if run.is_terminating() => Stage::Terminating,
+            _ if run.is_terminating() => Stage::Terminating,
+            Some(outcome) => Stage::Closing(outcome, HookCleanup::Nothing),
             None => Stage::Admitting,
         };
         Self {
@@ -155,6 +161,7 @@ impl<'a> Step<'a> {
             stage,
             prune_hold: (observation.undiscovered_api)
                 .map(|api| format!("ignored ({})", crate::message::undiscovered(&api))),
+            newer: None,
             wave_delay,
             now,
         }
@@ -174,7 +181,7 @@ impl<'a> Step<'a> {
                 Stage::Terminating => self.terminate(),
                 Stage::Pausing(outcome) => self.pause(outcome),
                 Stage::Closing(outcome, cleanup) => self.close(outcome, &cleanup),
-                Stage::Stopped(outcome) => Break(Action::Stop(outcome)),
+                Stage::Stopped(outcome) => Break(Action::Stop(self.forgo_retries(outcome))),
             };
             match flow {
                 Continue(stage) => self.stage = stage,
@@ -305,4 +312,21 @@ fn refusal(sync: &SyncOperation, conditions: &[Condition]) -> Option<StepResult>
     let errors = errors.into_iter().flat_map(of_type);
     let errors: Vec<_> = errors.cloned().collect();
     (!errors.is_empty()).then(|| refuse_invalid(&errors))
+}
+
+/// An automated sync starts only from a render that wants something, but a retry can move on to a
+/// newer commit, and a plugin can answer otherwise the second time.
+fn refuse_to_empty(app: &Application, run: &Run, pairs: &[Pair]) -> Option<StepResult> {
+    let (operation, policy) = (&run.state.operation, app.spec.automated()?);
+    let prunes = operation.sync.as_ref().is_some_and(|sync| sync.prune);
+    let managed = app.spec.managed_namespace_metadata();
+    let stand_in = managed.map(|it| managed_namespace(&app.spec.destination.namespace, it));
+    let mut targets = pairs.iter().filter_map(|pair| pair.target.as_ref());
+    let is_wanted = |target: &Value| !target.is_skipped() && Some(target) != stand_in.as_ref();
+    let is_extra = |pair: &Pair| {
+        pair.target.is_none() && pair.live.as_ref().is_some_and(|live| !live.is_hook())
+    };
+    let would_empty = prunes && !targets.any(is_wanted) && pairs.iter().any(is_extra);
+    (operation.initiated_by.automated && !policy.allows_empty() && would_empty)
+        .then(|| StepResult::Failed(crate::message::WOULD_EMPTY.into()))
 }

@@ -1,5 +1,6 @@
 //! The stages before a wave: admission, the dry run, and learning how earlier waves have fared.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
@@ -28,8 +29,14 @@ impl Step<'_> {
         let namespace = self.select(|t| matches!(t.work, Work::Namespace(_)) && t.is_pending());
         self.each(&namespace, Self::look_for_namespace)?;
         if !admit::admit(&mut self.tasks, &self.sync, self.env) {
-            let message = "one or more synchronization tasks are not valid";
-            return Continue(self.failure(message.into()));
+            let invalid = self
+                .tasks
+                .iter()
+                .filter(|task| task.result.status == Some(ResultCode::SyncFailed));
+            let reasons: BTreeSet<_> = invalid.map(|task| task.result.message.as_str()).collect();
+            let reasons = Vec::from_iter(reasons).join("; ");
+            let message = format!("one or more synchronization tasks are not valid: {reasons}");
+            return Continue(self.failure(message));
         }
         if self.sync.dry_run {
             return Continue(Stage::DryRun);
@@ -152,6 +159,9 @@ impl Step<'_> {
             check_on(task, is_awaited(task), step.env)
         })?;
         let awaited = self.select(is_awaited);
+        if let Some(outcome) = self.give_way(&awaited) {
+            return Continue(Stage::Closing(outcome, HookCleanup::Nothing));
+        }
         if !awaited.is_empty() {
             let mut objects = awaited.iter().map(|id| self.tasks[*id].subject.object());
             let is_watched = objects.all(|live| live.is_some_and(|it| self.env.tracker.tracks(it)));
@@ -176,7 +186,7 @@ impl Step<'_> {
     }
 
     /// Nothing is running any more: fail, finish, or start the lowest wave.
-    pub(super) fn next_wave(&self) -> Stage {
+    pub(super) fn next_wave(&mut self) -> Stage {
         let is_regular = |task: &Task| task.phase != SyncPhase::SyncFail;
         if !self.select(|t| is_regular(t) && t.has_failed()).is_empty() {
             let headline = "one or more synchronization tasks completed unsuccessfully";
@@ -184,9 +194,32 @@ impl Step<'_> {
         }
         let pending = self.select(|task| is_regular(task) && task.is_pending());
         match pending.first().map(|first| self.tasks[*first].slot()) {
+            Some(slot) if self.await_kept_objects(slot) => Stage::Observing,
             Some(slot) => Stage::Running(self.narrow(pending, |task| task.slot() == slot)),
             None => success(NO_MORE_TASKS),
         }
+    }
+
+    /// An object that needed no apply still holds up the waves after it. Makes those that are not
+    /// healthy running tasks, and says whether there were any.
+    fn await_kept_objects(&mut self, next: (SyncPhase, i64)) -> bool {
+        let started = self
+            .tasks
+            .iter()
+            .filter(|task| task.has_result() && task.slot() < next);
+        let reached = started.map(Task::slot).max();
+        let unhealthy = self.select(|task| {
+            let is_healthy =
+                |live| progress_of(false, live, self.env).progress == OperationPhase::Succeeded;
+            matches!(task.work, Work::Keep)
+                && !task.has_result()
+                && (reached..Some(next)).contains(&Some(task.slot()))
+                && !task.subject.object().is_some_and(is_healthy)
+        });
+        for &id in &unhealthy {
+            self.tasks[id].report_as("unchanged");
+        }
+        !unhealthy.is_empty()
     }
 
     /// A failure that runs no SyncFail hooks and deletes no hooks.

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 use tiphys_argocd::names::{annotation, finalizer};
 use tiphys_argocd::{
-    Application, Directives, ManagedNamespaceMetadata, OperationState, SyncOperation, SyncPhase,
+    Application, Directives, ManagedNamespaceMetadata, OperationPhase, OperationState,
+    ResourceResult, SyncOperation, SyncPhase,
 };
 use tiphys_object::{Manifest, ObjectKey};
 
@@ -31,6 +32,25 @@ impl Planner<'_> {
         order::arrange(&mut tasks, self.sync.options().has("PruneLast=true"));
         self.recall(&mut tasks);
         tasks
+    }
+
+    /// The hooks that the stored results show running, for a step that has no render to go by.
+    pub fn running_hooks(&self) -> Vec<Task> {
+        let results = self.state.sync_result.iter().flat_map(|it| &it.resources);
+        let running = results
+            .filter(|it| it.hook_type.is_some() && it.hook_phase == Some(OperationPhase::Running));
+        let task = |result: &ResourceResult| {
+            let api_version = format!("{}/{}", result.group, result.version);
+            let hook = json!({
+                "apiVersion": api_version.trim_start_matches('/'),
+                "kind": result.kind,
+                "metadata": {"name": result.name, "namespace": result.namespace},
+            });
+            let mut task = Task::new(&hook, None, result.sync_phase?, "");
+            (task.work, task.result) = (Work::Hook(hook), result.clone());
+            Some(task)
+        };
+        running.filter_map(task).collect()
     }
 
     fn namespace(&self) -> &str {

@@ -169,6 +169,13 @@ impl Task {
         self.note(Some(progress), message);
     }
 
+    /// Notes an object that needed no request, in the words of an apply.
+    pub fn report_as(&mut self, verb: &str) {
+        let key = &self.subject.key;
+        let kind = key.group_kind().to_string().to_lowercase();
+        self.report(ResultCode::Synced, format!("{kind}/{} {verb}", key.name));
+    }
+
     pub fn has_result(&self) -> bool {
         self.result.sync_phase.is_some()
     }

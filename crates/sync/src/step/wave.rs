@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tiphys_argocd::names::finalizer;
-use tiphys_argocd::{Directives, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase, Time};
+use tiphys_argocd::{
+    Directives, HealthStatus, HookDeletePolicy, OperationPhase, ResultCode, SyncPhase, Time,
+};
 use tiphys_object::Manifest;
 
 use super::closing::HookCleanup;
@@ -196,7 +198,18 @@ impl Step<'_> {
         if self.is_run_of(task, live) {
             return None;
         }
-        if live.is_terminating() || !task.has_delete_policy(HookDeletePolicy::BeforeHookCreation) {
+        // Left by a sync that ended otherwise than the hook did, it would pass for this run.
+        let is_overdue = || match self.env.health(live).map(|health| health?.status) {
+            Ok(Some(HealthStatus::Healthy)) => {
+                runs_to_an_end(live) && task.has_delete_policy(HookDeletePolicy::HookSucceeded)
+            }
+            Ok(Some(HealthStatus::Degraded)) => {
+                runs_to_an_end(live) && task.has_delete_policy(HookDeletePolicy::HookFailed)
+            }
+            _ => false,
+        };
+        let must_go = task.has_delete_policy(HookDeletePolicy::BeforeHookCreation) || is_overdue();
+        if live.is_terminating() || !must_go {
             return seen.release();
         }
         if !live.is_hook() && !self.env.tracker.tracks(live) {
@@ -239,10 +252,14 @@ impl Step<'_> {
         let is_ours = task.is_hook()
             && matches!(&task.subject.live, Live::Fresh(Some(live)) if self.is_run_of(task, live));
         if is_ours {
-            let key = &task.subject.key;
-            let message = format!("{}/{} created", key.group_kind(), key.name).to_lowercase();
-            self.tasks[id].report(ResultCode::Synced, message);
+            self.tasks[id].report_as("created");
         }
         is_ours
     }
+}
+
+fn runs_to_an_end(hook: &Value) -> bool {
+    hook.is_kind("batch", "Job")
+        || hook.is_kind("", "Pod")
+        || hook.is_kind("argoproj.io", "Workflow")
 }

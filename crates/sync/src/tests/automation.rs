@@ -50,6 +50,7 @@ fn input(world: &World) -> AutoSyncInput<'static> {
         now: world.now,
         window_is_open: true,
         revisions_may_differ: true,
+        renders_nothing: world.git.is_empty(),
         self_heal: SelfHeal::default(),
     }
 }

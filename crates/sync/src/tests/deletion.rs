@@ -139,3 +139,52 @@ fn hook_finalizers_follow_the_manifests_until_deletion_begins() {
     match_hook_finalizers(&mut world.app.metadata, |kind| kind == HookType::PreDelete);
     assert_eq!(world.app.metadata.finalizers, [POST_DELETE]);
 }
+
+#[test]
+fn what_a_post_delete_hook_needs_goes_after_it() {
+    let pod = json!({"serviceAccountName": "bye", "volumes": [{"secret": {"secretName": "key"}}]});
+    let job = with(
+        hook("Job/bye", "PostDelete"),
+        json!({"spec": {"template": {"spec": pod}}}),
+    );
+    let rights = json!({"subjects": [{"kind": "ServiceAccount", "name": "bye"}], "roleRef": {"kind": "Role", "name": "r"}});
+    let live = [
+        "Namespace/web",
+        "ServiceAccount/bye",
+        "Secret/key",
+        "Role/r",
+        "Secret/other",
+    ]
+    .map(plain);
+    let mut start = World::new([job])
+        .holding(live)
+        .holding([with(plain("RoleBinding/b"), rights)]);
+    start.ask_for_deletion(&EVERY_FINALIZER);
+    for killed_at in 0..12 {
+        let mut world = start.clone();
+        world.killed_at = Some(killed_at);
+        world.finish_deletion();
+        assert_eq!(
+            world.changes()[..2],
+            ["delete Secret/other", "create Job/bye"]
+        );
+        assert_eq!(world.changes().len(), 7);
+        assert_eq!(world.labels(), ["Job/bye"]);
+        assert!(world.app.metadata.finalizers.is_empty());
+    }
+}
+
+#[test]
+fn an_applications_own_project_goes_last_and_is_not_waited_for() {
+    let project = with(
+        in_wave("AppProject/default", "1"),
+        json!({"metadata": {"finalizers": [RESOURCES]}}),
+    );
+    let mut world = World::new([]).holding([project, plain("ConfigMap/a")]);
+    world.ask_for_deletion(&[RESOURCES]);
+    world.finish_deletion();
+    assert_eq!(
+        world.log,
+        ["delete ConfigMap/a", "delete AppProject/default", "store "]
+    );
+}

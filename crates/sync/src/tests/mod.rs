@@ -7,5 +7,6 @@ mod lifecycle;
 mod property;
 mod safety;
 mod setbacks;
+mod stock_faults;
 mod waves;
 mod world;

@@ -115,7 +115,13 @@ fn an_invalid_task_changes_nothing() {
         world.git.extend_from_slice(extra);
         world
     };
-    let invalid = "Failed: one or more synchronization tasks are not valid";
+    let check_invalid = |world: World, sync| {
+        let world = world.sync(sync);
+        let verdict = world.verdict();
+        assert!(world.changes().is_empty());
+        assert!(verdict.starts_with("Failed: one or more synchronization tasks are not valid: "));
+        assert!(verdict.contains("is not permitted in project"), "{verdict}");
+    };
     let no_cluster_kinds = json!({"clusterResourceWhitelist": []});
     let no_widgets = json!({"namespaceResourceBlacklist": [{"group": "*", "kind": "Widget"}]});
     let only_web = json!({"destinations": [{"server": "*", "namespace": "web"}]});
@@ -131,10 +137,10 @@ fn an_invalid_task_changes_nothing() {
             &["Widget/w", "CustomResourceDefinition/widgets"].map(plain),
         ),
     ] {
-        check_unchanged(world, json!({}), invalid);
+        check_invalid(world, json!({}));
     }
     let create_namespace = json!({"syncOptions": ["CreateNamespace=true"]});
-    check_unchanged(forbidding(no_cluster_kinds, &[]), create_namespace, invalid);
+    check_invalid(forbidding(no_cluster_kinds, &[]), create_namespace);
 }
 
 #[test]
@@ -397,6 +403,7 @@ fn an_unknown_status_starts_no_automated_sync() {
 fn an_automated_sync_does_not_empty_an_application_unless_allowed() {
     let mut world = drifted(policy(json!({"prune": true})));
     world.app.status.resources[0].requires_pruning = true;
+    world.git.clear();
     assert!(!starts(&mut world));
     let refusal =
         format!("Skipping sync attempt to [{REVISION}]: auto-sync will wipe out all resources");

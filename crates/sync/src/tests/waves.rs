@@ -339,7 +339,9 @@ fn the_destination_namespace_is_created_untracked_within_the_first_step() {
 
 #[test]
 fn an_unknown_kind_is_invalid_unless_its_dry_run_is_skipped() {
-    let invalid = "Failed: one or more synchronization tasks are not valid";
+    let invalid = "Failed: one or more synchronization tasks are not valid: The Kubernetes API could \
+        not find example.com/Widget for requested resource web/w. Make sure the \"Widget\" CRD is \
+        installed on the destination cluster.";
     let world = check(World::new([plain("Widget/w")]), json!({}), &[], invalid);
     assert!(world.results()[0].starts_with("Widget/w SyncFailed -: The Kubernetes API could not"));
     let skip = json!({"syncOptions": ["SkipDryRunOnMissingResource=true"]});

@@ -26,7 +26,8 @@ pub fn object(label: &str, annotations: &[(&str, &str)]) -> Value {
         "Deployment" => "apps/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "Widget" => "example.com/v1",
-        "Application" => "argoproj.io/v1alpha1",
+        "Application" | "AppProject" => "argoproj.io/v1alpha1",
+        "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
         _ => "v1",
     };
     let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
@@ -114,6 +115,7 @@ pub struct World {
     pub loses_the_hub: bool,
     /// The run of a step that was cut off from the hub.
     pub unstored: Option<Run>,
+    pub newer: Option<NewerCommit>,
     version: u64,
 }
 
@@ -153,6 +155,7 @@ impl World {
             stores_as_it_goes: false,
             loses_the_hub: false,
             unstored: None,
+            newer: None,
             version: 0,
         }
     }
@@ -305,6 +308,9 @@ impl World {
             Ok(_) => {
                 let delay = Duration::from_secs(2);
                 let mut step = Step::new(&app, &mut run, self.observe(), &world, delay, now);
+                if let Some(newer) = self.newer.clone() {
+                    step.handle_newer_commit(newer);
+                }
                 loop {
                     match step.poll() {
                         Action::Send(requests) if self.stores_as_it_goes => {
@@ -374,7 +380,7 @@ impl World {
                     }
                 }
                 DeletionAction::Complete => {
-                    self.store(stage.completed(&app))?;
+                    self.store(deletion.completed(&app))?;
                     return Ok(Some(DeletionAction::Complete));
                 }
                 action => return Ok(Some(action)),
