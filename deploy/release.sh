@@ -3,16 +3,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-cargo build --release --locked --package tiphys
-target=${CARGO_TARGET_DIR:-target}
-binary=$target/release/tiphys
-version=$("$binary" --version)
-name=tiphys-${version#tiphys }-$(rustc --print host-tuple)
-
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-mkdir -p "$stage/$name" "$target/dist"
-cp -R "$binary" LICENSE README.md deploy docs "$stage/$name"
-tar -C "$stage" -czf "$target/dist/$name.tar.gz" "$name"
-(cd "$target/dist" && sha256sum "$name.tar.gz" >"$name.tar.gz.sha256")
-echo "$target/dist/$name.tar.gz"
+deploy/build.sh "$stage"
+version=$("$stage/tiphys" --version)
+name=tiphys-${version#tiphys }-$(uname -m)-unknown-linux-gnu
+
+dist=${CARGO_TARGET_DIR:-target}/dist
+mkdir -p "$stage/$name" "$dist"
+cp -R "$stage/tiphys" CHANGELOG.md LICENSE README.md deploy docs "$stage/$name"
+tar -C "$stage" -czf "$dist/$name.tar.gz" "$name"
+(cd "$dist" && sha256sum "$name.tar.gz" >"$name.tar.gz.sha256")
+echo "$dist/$name.tar.gz"

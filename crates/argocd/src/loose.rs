@@ -32,6 +32,8 @@ pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         with_snippet: false,
+        // One anchor may well be used hundreds of times. What aliases expand to stays bounded.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
     };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| Error(format!("not valid YAML: {error}")))?;

@@ -1,7 +1,8 @@
-//! The threads that do the work, and their allocator.
+//! The threads that do the work, their allocator, and the process's limit on open files.
 
 use std::num::NonZero;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 /// The system's allocator takes longer for each block the larger the heap is. On Arm, jemalloc
@@ -18,6 +19,8 @@ const STACK_BYTES: usize = 16 << 20;
 const MOST_THREADS: usize = 4;
 
 pub fn start() -> std::io::Result<Runtime> {
+    // Where that is not allowed, a small fleet still fits.
+    let _ = raise_file_limit();
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     let asked = std::env::var("TOKIO_WORKER_THREADS").unwrap_or_default();
     Builder::new_multi_thread()
@@ -25,6 +28,13 @@ pub fn start() -> std::io::Result<Runtime> {
         .enable_all()
         .thread_stack_size(STACK_BYTES)
         .build()
+}
+
+/// containerd 2 gives a soft limit of 1,024, and over HTTP/1.1 every watch takes a socket. Go
+/// programs raise theirs to the hard limit in the same way.
+fn raise_file_limit() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
 }
 
 fn threads(asked: &str, cores: usize) -> usize {
@@ -35,6 +45,14 @@ fn threads(asked: &str, cores: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_start_raises_the_limit_on_open_files() {
+        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+        setrlimit(Resource::RLIMIT_NOFILE, (hard - 1).min(1024), hard).unwrap();
+        start().unwrap();
+        assert_eq!(getrlimit(Resource::RLIMIT_NOFILE), Ok((hard, hard)));
+    }
 
     #[test]
     fn a_large_node_gets_few_threads_unless_more_are_asked_for() {

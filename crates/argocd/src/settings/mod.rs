@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 pub use filter::ResourceFilter;
 pub use overrides::{CompareOptions, IgnoreFields, KnownTypeField, Override};
+pub use selector::LabelSelector;
 use serde::de::DeserializeOwned;
 pub use tools::{KustomizeVersion, Tools};
 

@@ -14,7 +14,6 @@ use tiphys_controller::{Config, SelfHeal};
 use tokio::time::Instant;
 
 use super::{Cluster, Keeper, Report, is_busy};
-use crate::controller::Env;
 use crate::install::{Install, is_silent};
 use crate::kubectl::{KubeFlags, duration};
 use crate::output::{Outcome, OutputFlag, age};
@@ -129,12 +128,9 @@ async fn is_still_served(cluster: &Cluster<'_>) -> anyhow::Result<bool> {
 /// Stock's defaults if its workload cannot be found or read.
 fn stock_config(install: &Install) -> Config {
     let configured = install.workload.as_ref().and_then(|workload| {
-        let env = Env::new(workload.env.clone());
-        workload
-            .flags(&env)
-            .ok()?
-            .config(&env, &install.namespace)
-            .ok()
+        let env = workload.env();
+        let flags = workload.known_flags(&env);
+        flags.config(&env, &install.namespace).ok()
     });
     configured.unwrap_or_else(|| Config::new(&install.namespace))
 }

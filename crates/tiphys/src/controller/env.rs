@@ -66,6 +66,11 @@ impl Env {
         })
     }
 
+    /// The count of shards that stock's methods divide by. Zero if it is not set.
+    pub fn replicas(&self) -> u32 {
+        self.number("ARGOCD_CONTROLLER_REPLICAS", ..).unwrap_or(0)
+    }
+
     pub fn duration(&self, name: &str) -> Option<Duration> {
         self.parse(name, duration)
     }

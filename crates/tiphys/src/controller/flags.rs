@@ -121,10 +121,10 @@ pub struct Work {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Sharding")]
 pub struct Sharding {
-    /// balanced, legacy, round-robin or consistent-hashing
-    #[arg(long, value_name = "METHOD", default_value = "balanced")]
+    /// balanced (the default), legacy, round-robin or consistent-hashing
+    #[arg(long, value_name = "METHOD")]
     #[arg(env = "ARGOCD_CONTROLLER_SHARDING_ALGORITHM")]
-    pub sharding_method: String,
+    pub sharding_method: Option<String>,
     /// Take the lowest free shard number, and the replica count from the Deployment
     #[arg(long, env = "ARGOCD_ENABLE_DYNAMIC_CLUSTER_DISTRIBUTION")]
     pub dynamic_cluster_distribution_enabled: bool,

@@ -1,6 +1,7 @@
 //! Settings that are accepted so that stock's manifests start, but have no effect.
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use tiphys_argocd::go;
 
 use super::{Env, Flags};
 
@@ -27,14 +28,21 @@ const VARIABLE_PREFIXES: [&str; 6] = [
 ];
 const HONOURED_VARIABLE: &str = "ARGOCD_CLUSTER_CACHE_LIST_PAGE_SIZE";
 
-/// Those of [`FLAGS`] that were given.
+/// Stock passes over words that belong to no flag, such as the `true` in `--a-switch true`.
+const STRAY_WORDS: &str = "stray-words";
+
 #[derive(Debug)]
-pub(super) struct Ignored(Vec<&'static str>);
+pub(super) struct Ignored {
+    /// Those of [`FLAGS`] that were given.
+    flags: Vec<&'static str>,
+    /// Whether a stray word was not `true`, and so may have been meant to change something.
+    has_stray_word: bool,
+}
 
 impl Flags {
     /// A sentence for each setting that has no effect. Ask once the others have been read.
     pub fn disregarded(&self, env: &Env) -> Vec<String> {
-        let flags = self.ignored.0.iter().map(|name| format!("--{name}"));
+        let flags = self.ignored.flags.iter().map(|name| format!("--{name}"));
         let variables = env.names().filter(|&name| {
             name != HONOURED_VARIABLE && VARIABLE_PREFIXES.iter().any(|it| name.starts_with(it))
         });
@@ -44,14 +52,22 @@ impl Flags {
         let rejected = (env.take_rejected().into_iter()).map(|name| {
             format!("the value of {name} is malformed or out of range, so the default is used")
         });
-        ignored.chain(rejected).collect()
+        // The word is not quoted: it may be a password that was parted from its flag.
+        let stray = self.ignored.has_stray_word.then(|| {
+            "an argument that belongs to no flag is ignored, as by stock: `--a-switch false` turns \
+             the switch on, and `--a-switch=false` turns it off"
+                .to_owned()
+        });
+        ignored.chain(rejected).chain(stray).collect()
     }
 }
 
 impl Args for Ignored {
     fn augment_args(command: Command) -> Command {
         let names = FLAGS.iter().chain(&HARMLESS_FLAGS);
-        command.args(names.map(|name| Arg::new(name).long(name).hide(true)))
+        command
+            .args(names.map(|name| Arg::new(name).long(name).hide(true)))
+            .arg(Arg::new(STRAY_WORDS).action(ArgAction::Append).hide(true))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -61,12 +77,14 @@ impl Args for Ignored {
 
 impl FromArgMatches for Ignored {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(
-            FLAGS
-                .into_iter()
-                .filter(|name| matches.contains_id(name))
-                .collect(),
-        ))
+        let mut words = matches
+            .get_many::<String>(STRAY_WORDS)
+            .into_iter()
+            .flatten();
+        Ok(Self {
+            flags: Vec::from_iter(FLAGS.into_iter().filter(|name| matches.contains_id(name))),
+            has_stray_word: words.any(|word| go::parse_bool(word) != Some(true)),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

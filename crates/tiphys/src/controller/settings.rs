@@ -29,7 +29,7 @@ impl Flags {
         let default = Config::new(namespace);
         let jq_timeout = Some(work.ignore_normalizer_jq_execution_timeout_seconds);
         Ok(Config {
-            application_namespaces: listed(&work.application_namespaces),
+            application_namespaces: self.application_namespaces(),
             adopted_only: self.sharding.adopted_only,
             workload_name: workload_name(env),
             resync: self.resync(),
@@ -90,15 +90,20 @@ impl Flags {
         Ok(self.disregarded(env))
     }
 
+    /// `None` if none is set, which means `legacy` to stock and `balanced` to Tiphys.
+    pub fn method(&self) -> Option<Method> {
+        let name = self.sharding.sharding_method.as_ref()?;
+        Some(name.parse().unwrap_or_else(|error| {
+            tracing::warn!("{error}; using legacy, as stock does");
+            Method::Legacy
+        }))
+    }
+
+    pub fn application_namespaces(&self) -> Vec<String> {
+        listed(&self.work.application_namespaces)
+    }
+
     pub fn fleet(&self, env: &Env) -> anyhow::Result<tiphys_fleet::Config> {
-        let method = self
-            .sharding
-            .sharding_method
-            .parse()
-            .unwrap_or_else(|error| {
-                tracing::warn!("{error}; using legacy, as stock does");
-                Method::Legacy
-            });
         let host = match env.text("HOSTNAME") {
             Some(name) => name.to_owned(),
             None => {
@@ -109,9 +114,9 @@ impl Flags {
         let shard: Option<i32> = env.number("ARGOCD_CONTROLLER_SHARD", ..);
         Ok(tiphys_fleet::Config {
             host,
-            method,
+            method: self.method().unwrap_or(Method::Balanced),
             shard: shard.and_then(|shard| shard.try_into().ok()),
-            replicas: env.number("ARGOCD_CONTROLLER_REPLICAS", ..).unwrap_or(0),
+            replicas: env.replicas(),
             dynamic: self
                 .sharding
                 .dynamic_cluster_distribution_enabled

@@ -84,6 +84,17 @@ fn switches_are_spelt_as_in_go() {
 }
 
 #[test]
+fn a_word_after_a_switch_is_passed_over_as_by_stock() {
+    for (word, warnings) in [("true", 0), ("false", 1), ("hunter2", 1)] {
+        let line = format!("tiphys controller --server-side-diff-enabled {word} --app-resync 7");
+        let (flags, env) = parse(&line).unwrap();
+        assert!(flags.work.server_side_diff_enabled && flags.work.app_resync == 7);
+        let said = flags.disregarded(&env);
+        assert!(said.len() == warnings && !said.concat().contains("hunter2"));
+    }
+}
+
+#[test]
 fn lists_repeat_or_use_commas_and_replace_their_variable() {
     let namespaces = |flags| {
         let line = format!("ARGOCD_APPLICATION_NAMESPACES=a,b-* tiphys controller {flags}");

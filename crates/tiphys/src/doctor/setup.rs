@@ -182,8 +182,13 @@ impl Examination<'_> {
 
     /// What is wrong with the map, and the shards that nobody holds.
     fn faults_of(&self, slots: &[Slot], workload: Option<&Workload>) -> (Vec<String>, Vec<i64>) {
-        let beat =
-            workload.and_then(|it| it.env.get("ARGOCD_CONTROLLER_HEARTBEAT_TIME")?.parse().ok());
+        let beat = workload.and_then(|it| {
+            it.container
+                .env
+                .get("ARGOCD_CONTROLLER_HEARTBEAT_TIME")?
+                .parse()
+                .ok()
+        });
         let expiry =
             3 * Duration::from_secs(beat.filter(|it| (10..=60).contains(it)).unwrap_or(10));
         let fault = |slot: &Slot| {

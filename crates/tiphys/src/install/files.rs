@@ -135,12 +135,16 @@ fn objects(text: &str) -> anyhow::Result<Vec<Value>> {
 fn yaml(text: &str) -> anyhow::Result<Vec<Value>> {
     let options = serde_saphyr::options! {
         strict_booleans: true,
-        // The size of the file bounds these. The limits on depth and aliases stay.
+        // The size of the file bounds these. The limits on depth and on what aliases repeat stay.
         budget: serde_saphyr::budget! {
+            enforce_alias_anchor_ratio: false,
+            max_aliases: usize::MAX,
+            max_anchors: usize::MAX,
             max_documents: usize::MAX,
             max_events: usize::MAX,
+            max_merge_keys: usize::MAX,
             max_nodes: usize::MAX,
-            max_total_scalar_bytes: usize::MAX,
+            max_total_scalar_bytes: 2 * (MAX_FILE_MIB << 20) as usize,
         },
     };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
@@ -148,6 +152,13 @@ fn yaml(text: &str) -> anyhow::Result<Vec<Value>> {
         let place = error
             .location()
             .map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        if is_over_a_limit(&error) {
+            return anyhow!(
+                "it is nested over 64 deep, or its aliases repeat over a million nodes or 1 GiB{}: \
+                 export it with `kubectl get -o yaml`",
+                place.unwrap_or_default()
+            );
+        }
         let advice = match error.to_string().contains("duplicate") {
             true => "a key is repeated, so outputs joined in one file may lack `---` between them",
             false => "look there for a tab or for text that is not part of the manifest",
@@ -157,6 +168,14 @@ fn yaml(text: &str) -> anyhow::Result<Vec<Value>> {
             place.unwrap_or_default()
         )
     })
+}
+
+fn is_over_a_limit(error: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error::*;
+    match error {
+        AliasError { error, .. } | WithSnippet { error, .. } => is_over_a_limit(error),
+        error => matches!(error, Budget { .. } | AliasReplayLimitExceeded { .. }),
+    }
 }
 
 /// The items of a `SecretList`, as the API returns it, do not repeat their kind.
@@ -224,6 +243,19 @@ mod tests {
         check(r#"{"kind": "A"} {"kind": "B"}"#, "A B");
         check(r#"{"kind": "SecretList", "items": [{}]}"#, "Secret");
         check(r#"[{"spec": {"destination": {}}}]"#, "Application");
+    }
+
+    #[test]
+    fn an_anchor_may_be_used_often_but_may_not_explode() {
+        let uses = "- {<<: *first, name: more}\n".repeat(300);
+        let list = objects(&format!("kind: List\nitems:\n- &first {{kind: A}}\n{uses}"));
+        assert_eq!(list.unwrap().len(), 301);
+        let level = |n: u8| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(9));
+        let levels = String::from_iter((1..10).map(level));
+        check(
+            &format!("l0: &l0 [a]\n{levels}"),
+            "it is nested over 64 deep, or its aliases",
+        );
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! What the commands know about one install of Argo CD, stock or not, from the hub or from files.
 
 mod app;
+mod container;
 mod files;
 #[cfg(test)]
 pub mod fixtures;
@@ -112,11 +113,8 @@ impl Install {
         let passed_on = (passed_on.into_iter())
             .filter_map(|(name, key)| Some((name.into(), setting(key)?.into())));
         let known = workload.clone().unwrap_or_default();
-        let env = Env::new(passed_on.chain(known.env.clone()));
-        let flags = known
-            .flags(&env)
-            .or_else(|_| Workload::default().flags(&env));
-        let resync = flags.map(|flags| flags.resync()).unwrap_or_default();
+        let env = Env::new(passed_on.chain(known.container.env.clone()));
+        let resync = known.known_flags(&env).resync();
         self.stale_after = stale_after(resync).map(|limit| limit.max(DEFAULT_STALE_AFTER));
         self.workload = workload;
     }

@@ -6,10 +6,11 @@ use std::fmt;
 use anyhow::anyhow;
 use clap::{Args, FromArgMatches};
 use serde_json::Value;
-use tiphys_argocd::{NamespacePatterns, go};
+use tiphys_argocd::NamespacePatterns;
 use tiphys_object::Manifest;
 use tiphys_ownership::placement::Method;
 
+use super::container::Container;
 use crate::controller::{Env, Flags};
 
 /// Stock's manifests and chart both label the workload so, whatever they name it.
@@ -24,12 +25,11 @@ pub struct Workload {
     pub name: String,
     pub replicas: u32,
     pub service_account: String,
-    /// The container's `command` and `args`.
-    pub args: Vec<String>,
-    /// Without the variables that come from Secrets or from the pod's own fields.
-    pub env: BTreeMap<String, String>,
-    /// What comes from Secrets and may be a setting.
-    pub hidden: Vec<String>,
+    pub container: Container,
+    pub pod_labels: BTreeMap<String, String>,
+    pub pod_annotations: BTreeMap<String, String>,
+    /// The Helm chart that made it, such as `argo-cd-9.5.21`.
+    pub chart: Option<String>,
     /// Whether it is that of Tiphys's own chart in the mode `sole`.
     pub is_ours: bool,
 }
@@ -40,41 +40,14 @@ impl Workload {
         object: &Value,
         config_maps: &BTreeMap<String, BTreeMap<String, String>>,
     ) -> Option<Self> {
-        let pod = object.at(&["spec", "template", "spec"])?;
-        let containers = pod.list_at(&["containers"]);
+        let template = object.at(&["spec", "template"])?;
+        let containers = template.list_at(&["spec", "containers"]);
         let is_controller = |it: &&Value| it.str_at(&["name"]).ends_with("application-controller");
         let container = containers
             .iter()
             .find(is_controller)
             .or(containers.first())?;
-        let has_arg = |wanted: &str| container.list_at(&["args"]).iter().any(|arg| arg == wanted);
-        let is_ours = object.label(LABEL.0) == Some(OUR_NAME)
-            && has_arg("controller")
-            && !has_arg("--adopted-only");
-        if !is_ours && object.label(LABEL.0) != Some(LABEL.1) && object.name() != LABEL.1 {
-            return None;
-        }
-
-        let imported = container.list_at(&["envFrom"]).iter().flat_map(|source| {
-            let data = config_maps.get(source.str_at(&["configMapRef", "name"]));
-            let prefixed = |(key, value): (&String, &String)| {
-                (
-                    format!("{}{key}", source.str_at(&["prefix"])),
-                    value.clone(),
-                )
-            };
-            data.into_iter().flatten().map(prefixed)
-        });
-        let listed = container.list_at(&["env"]).iter().filter_map(|variable| {
-            let from = |field| variable.str_at(&["valueFrom", "configMapKeyRef", field]);
-            let referenced = || config_maps.get(from("name"))?.get(from("key")).cloned();
-            let value = super::text(&variable["value"]).or_else(referenced)?;
-            Some((variable.str_at(&["name"]).to_owned(), value))
-        });
-        let args = ["command", "args"]
-            .into_iter()
-            .flat_map(|list| container.list_at(&[list]));
-        Some(Self {
+        let this = Self {
             kind: object.kind().to_owned(),
             name: object.name().to_owned(),
             replicas: object
@@ -82,15 +55,24 @@ impl Workload {
                 .unwrap_or(1)
                 .try_into()
                 .ok()?,
-            service_account: pod["serviceAccountName"]
+            service_account: template["spec"]["serviceAccountName"]
                 .as_str()
                 .unwrap_or("default")
                 .to_owned(),
-            args: args.filter_map(super::text).collect(),
-            env: imported.chain(listed).collect(),
-            hidden: hidden_settings(container).collect(),
-            is_ours,
-        })
+            container: Container::of(container, config_maps),
+            pod_labels: super::texts(&template["metadata"]["labels"]).collect(),
+            pod_annotations: super::texts(&template["metadata"]["annotations"]).collect(),
+            chart: object.label("helm.sh/chart").map(str::to_owned),
+            is_ours: object.label(LABEL.0) == Some(OUR_NAME),
+        };
+        let is_wanted = match this.is_ours {
+            true => {
+                this.container.args.iter().any(|arg| arg == "controller")
+                    && !this.known_flags(&this.env()).sharding.adopted_only
+            }
+            false => object.label(LABEL.0) == Some(LABEL.1) || object.name() == LABEL.1,
+        };
+        is_wanted.then_some(this)
     }
 
     /// Of several, the highest is at work. Tiphys stands aside for stock, and a switch of mode may
@@ -99,88 +81,75 @@ impl Workload {
         (self.replicas > 0, !self.is_ours, self.replicas)
     }
 
-    /// Its arguments, as `tiphys controller` would read them in its pods.
-    pub fn flags(&self, env: &Env) -> anyhow::Result<Flags> {
-        let expand = |arg: &String| {
-            let fill = |arg: String, (name, value): (_, &String)| {
-                arg.replace(&format!("$({name})"), value)
-            };
-            self.env.iter().fold(arg.clone(), fill)
-        };
-        let is_program = |arg: &String| arg.ends_with(crate::STOCK_NAME) || arg == "controller";
-        let first = self.args.iter().position(is_program).map_or(0, |at| at + 1);
-        let args = self.args.iter().skip(first).map(expand);
-        let command = env.adapt(Flags::augment_args(
-            clap::Command::new(crate::STOCK_NAME).no_binary_name(true),
-        ));
-        let parsed = command
-            .try_get_matches_from(args)
-            .and_then(|it| Flags::from_arg_matches(&it));
-        // The rest of clap's message is advice for a terminal.
-        let gist = |error: clap::Error| error.to_string().lines().take(1).collect::<String>();
-        parsed.map_err(|error| anyhow!("{}", gist(error).trim_start_matches("error: ")))
+    pub fn env(&self) -> Env {
+        Env::new(self.container.env.clone())
     }
 
-    /// The flag's last value, or else the variable's.
-    fn setting(&self, flag: &str, variable: &str) -> Option<&str> {
-        let given = self.args.iter().enumerate().rev().find_map(|(index, arg)| {
-            match arg.strip_prefix(flag)? {
-                "" => {
-                    let next = self
-                        .args
-                        .get(index + 1)
-                        .filter(|next| !next.starts_with('-'));
-                    Some(next.map_or("true", String::as_str))
-                }
-                rest => rest.strip_prefix('='),
+    /// Its arguments, as `tiphys controller` would read them in its pods.
+    pub fn flags(&self, env: &Env) -> anyhow::Result<Flags> {
+        // The rest of clap's message is advice for a terminal.
+        let gist = |error: clap::Error| error.to_string().lines().take(1).collect::<String>();
+        parse(&mut parser(env), self.arguments().flatten())
+            .map_err(|error| anyhow!("{}", gist(error).trim_start_matches("error: ")))
+    }
+
+    /// The same, without the flags that Tiphys would refuse: a newer stock may have more.
+    pub fn known_flags(&self, env: &Env) -> Flags {
+        let mut parser = parser(env);
+        let mut flags = parse(&mut parser, []).expect("only usable variables become defaults");
+        let mut kept = Vec::new();
+        for flag in self.arguments() {
+            if let Ok(more) = parse(&mut parser, kept.iter().copied().chain(flag)) {
+                flags = more;
+                kept.extend(flag);
             }
-        });
-        given
-            .or(self.env.get(variable).map(String::as_str))
-            .filter(|value| !value.is_empty())
+        }
+        flags
+    }
+
+    /// Each flag with the words after it. One whose value only the pod knows is left out.
+    fn arguments(&self) -> impl Iterator<Item = &[String]> {
+        let args = &self.container.args;
+        let is_program = |arg: &String| arg.ends_with(crate::STOCK_NAME) || arg == "controller";
+        let first = args.iter().position(is_program).map_or(0, |at| at + 1);
+        args[first..]
+            .chunk_by(|_, next| !next.starts_with("--"))
+            .filter(|flag| !flag.iter().any(|word| word.contains("$(")))
     }
 
     pub fn is_dynamic(&self) -> bool {
-        let flag = "--dynamic-cluster-distribution-enabled";
-        let value = self.setting(flag, "ARGOCD_ENABLE_DYNAMIC_CLUSTER_DISTRIBUTION");
-        value.and_then(go::parse_bool) == Some(true)
+        let sharding = self.known_flags(&self.env()).sharding;
+        sharding.dynamic_cluster_distribution_enabled
     }
 
     /// `None` if none is set, which means `legacy` to stock and `balanced` to Tiphys.
     pub fn method(&self) -> Option<Method> {
-        let name = self.setting("--sharding-method", "ARGOCD_CONTROLLER_SHARDING_ALGORITHM")?;
-        Some(name.parse().unwrap_or(Method::Legacy))
+        self.known_flags(&self.env()).method()
     }
 
     /// The number of shards over which its pods divide the clusters.
     pub fn shard_count(&self) -> u32 {
-        let configured = || self.env.get("ARGOCD_CONTROLLER_REPLICAS")?.parse().ok();
-        let count = if self.is_dynamic() {
-            Some(self.replicas)
-        } else {
-            configured()
-        };
-        count.unwrap_or(1).max(1)
+        match self.is_dynamic() {
+            true => self.replicas.max(1),
+            false => self.env().replicas().max(1),
+        }
     }
 
     pub fn application_namespaces(&self) -> NamespacePatterns {
-        let list = self.setting("--application-namespaces", "ARGOCD_APPLICATION_NAMESPACES");
-        let patterns = list.into_iter().flat_map(|list| list.split(','));
-        NamespacePatterns::new(&patterns.map(|it| it.trim().to_owned()).collect::<Vec<_>>())
+        NamespacePatterns::new(&self.known_flags(&self.env()).application_namespaces())
     }
 }
 
-fn hidden_settings(container: &Value) -> impl Iterator<Item = String> {
-    let imports = container.list_at(&["envFrom"]).iter();
-    let imports =
-        imports.filter_map(|it| Some(format!("the Secret {}", it["secretRef"]["name"].as_str()?)));
-    let variables = container.list_at(&["env"]).iter();
-    let names = variables
-        .filter(|it| it["valueFrom"]["secretKeyRef"].is_object())
-        .map(|it| it.str_at(&["name"]));
-    let settings =
-        names.filter(|name| name.starts_with("ARGOCD_") && !name.ends_with("_OTLP_HEADERS"));
-    imports.chain(settings.map(|name| format!("the secret value of {name}")))
+fn parser(env: &Env) -> clap::Command {
+    let command = clap::Command::new(crate::STOCK_NAME).no_binary_name(true);
+    env.adapt(Flags::augment_args(command))
+}
+
+fn parse<'a>(
+    parser: &mut clap::Command,
+    args: impl IntoIterator<Item = &'a String>,
+) -> Result<Flags, clap::Error> {
+    Flags::from_arg_matches(&parser.try_get_matches_from_mut(args)?)
 }
 
 impl fmt::Display for Workload {
@@ -232,19 +201,24 @@ mod tests {
     }
 
     #[test]
-    fn settings_from_secrets_are_named_but_credentials_are_not() {
-        let secret = |name| json!({"name": name, "valueFrom": {"secretKeyRef": {}}});
-        let container = json!({
-            "env": [secret("REDIS_PASSWORD"), secret("ARGOCD_HYDRATOR_ENABLED")],
-            "envFrom": [{"secretRef": {"name": "more"}}],
-        });
-        assert_eq!(
-            workload(LABEL.1, 1, container).unwrap().hidden,
-            [
-                "the Secret more",
-                "the secret value of ARGOCD_HYDRATOR_ENABLED"
-            ]
-        );
+    fn flags_are_read_as_the_pod_would_read_them() {
+        let env = json!([{"name": "ALGO", "value": "round-robin"}]);
+        let dynamic = "--dynamic-cluster-distribution-enabled";
+        for (args, expected) in [
+            (
+                json!(["--sharding-method=$(ALGO)"]),
+                (Some(Method::RoundRobin), 1),
+            ),
+            (
+                json!(["--newer", "1", "--sharding-method", "$(ALGO)"]),
+                (Some(Method::RoundRobin), 1),
+            ),
+            (json!(["--sharding-method=$(FROM_A_SECRET)"]), (None, 1)),
+            (json!([dynamic, "false"]), (None, 4)),
+            (json!([format!("{dynamic}=false")]), (None, 1)),
+        ] {
+            check(json!({"env": env, "args": args}), expected);
+        }
     }
 
     #[test]

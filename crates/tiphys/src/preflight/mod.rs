@@ -1,6 +1,8 @@
 //! `tiphys preflight`: what Tiphys would refuse or do differently in a stock install. It changes
 //! nothing.
 
+mod monitoring;
+mod network;
 mod start;
 mod survey;
 mod version;
@@ -96,6 +98,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     match &install.workload {
         Some(workload) => {
             findings.extend(survey::workload(workload, &hub.namespace));
+            findings.extend(monitoring::check(&hub, workload).await?);
             let account = flags
                 .service_account
                 .as_ref()
@@ -115,6 +118,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
         .unwrap_or_default();
     let (of_settings, settings) = survey::settings(&data, &versions);
     findings.extend(of_settings);
+    findings.extend(network::check(&hub).await?);
     findings.extend(definitions(&hub, &settings).await?);
     findings.extend(applications(&hub, &install, &versions).await?);
 

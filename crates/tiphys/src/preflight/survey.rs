@@ -14,10 +14,10 @@ use tiphys_argocd::{
 use tiphys_diff::{Differ, Rules, UpdateFilter};
 use tiphys_health::Assessor;
 use tiphys_object::Manifest;
+use tiphys_ownership::placement::Method;
 
 use super::version::{CURRENT, V3, Version};
 use super::{Finding, Level};
-use crate::controller::Env;
 use crate::install::Workload;
 
 /// Only compiling is asked of it here.
@@ -26,7 +26,7 @@ const JQ_TIMEOUT: Duration = Duration::from_secs(1);
 /// The findings about the controller's own flags and variables.
 pub fn workload(workload: &Workload, namespace: &str) -> Vec<Finding> {
     let finding = |level, message| Finding::new(level, workload, message);
-    let env = Env::new(workload.env.clone());
+    let env = workload.env();
     let mut findings = Vec::new();
     match workload
         .flags(&env)
@@ -42,13 +42,31 @@ pub fn workload(workload: &Workload, namespace: &str) -> Vec<Finding> {
             format!("Tiphys would not start: {error:#}"),
         )),
     }
-    for source in &workload.hidden {
+    for source in &workload.container.hidden {
         let message = format!("{source} is not read here: check it against docs/configuration.md");
         findings.push(finding(Level::Unchecked, message));
     }
-    if workload.method().is_none() && workload.replicas > 1 {
-        let message = "no sharding method is set, which means legacy to stock and balanced to Tiphys: clusters will move between replicas";
-        findings.push(finding(Level::Difference, message.to_owned()));
+    match workload.method() {
+        None if workload.replicas > 1 => {
+            let message = "no sharding method is set, which means legacy to stock and balanced to Tiphys: clusters will move between replicas";
+            findings.push(finding(Level::Difference, message.to_owned()));
+        }
+        None | Some(Method::Balanced) => {}
+        Some(method) => {
+            let message = format!(
+                "the sharding method is {}, so Tiphys would keep stock's shard numbers, and neither balance load nor split a cluster: \
+                 at the swap, remove --sharding-method and controller.sharding.algorithm",
+                method.name()
+            );
+            findings.push(finding(Level::Difference, message));
+        }
+    }
+    let chart = workload.chart.as_deref().unwrap_or_default();
+    if let Some(version) = chart.strip_prefix("argo-cd-") {
+        let message = format!(
+            "it comes from version {version} of the argo-cd chart: swap with `--version {version}`, or Helm upgrades Argo CD as well"
+        );
+        findings.push(finding(Level::Difference, message));
     }
     findings
 }
@@ -202,11 +220,9 @@ mod tests {
     fn the_workload_is_read_with_the_controllers_own_parser() {
         let survey = |args: &[&str], env: &[(&str, &str)]| {
             let program = ["/usr/local/bin/argocd-application-controller"].iter();
-            let stock = Workload {
-                args: program.chain(args).map(|it| it.to_string()).collect(),
-                env: env.iter().map(|&(k, v)| (k.into(), v.into())).collect(),
-                ..Workload::default()
-            };
+            let mut stock = Workload::default();
+            stock.container.args = program.chain(args).map(|it| it.to_string()).collect();
+            stock.container.env = env.iter().map(|&(k, v)| (k.into(), v.into())).collect();
             workload(&stock, "argocd")
         };
         check(
@@ -231,6 +247,15 @@ mod tests {
             survey(&["--redis-use-tls", "--redis-client-certificate=a"], &[]),
             &[(Level::Blocker, "--redis-client-key")],
         );
+        check(survey(&["--server-side-diff-enabled", "true"], &[]), &[]);
+        check(survey(&["--sharding-method=balanced"], &[]), &[]);
+        check(
+            survey(
+                &[],
+                &[("ARGOCD_CONTROLLER_SHARDING_ALGORITHM", "round-robin")],
+            ),
+            &[(Level::Difference, "round-robin, so Tiphys would keep")],
+        );
         check(
             survey(&["--no-such-flag"], &[]),
             &[(Level::Blocker, "--no-such-flag")],
@@ -242,6 +267,18 @@ mod tests {
         check(
             survey(&[], &[("ARGOCD_RECONCILIATION_TIMEOUT", "180")]),
             &[(Level::Difference, "ARGOCD_RECONCILIATION_TIMEOUT")],
+        );
+    }
+
+    #[test]
+    fn the_version_of_the_official_chart_is_told() {
+        let stock = Workload {
+            chart: Some("argo-cd-9.5.21".into()),
+            ..Workload::default()
+        };
+        check(
+            workload(&stock, "argocd"),
+            &[(Level::Difference, "`--version 9.5.21`")],
         );
     }
 

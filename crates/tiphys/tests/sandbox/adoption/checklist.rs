@@ -3,11 +3,10 @@
 use tiphys_sandbox::*;
 
 use super::site::Site;
-use super::{NAME, create_pod, grant, stock};
+use super::{NAME, ROOT, create_pod, grant, stock};
 use crate::support::tiphys_command;
 
 const CHECKLIST: &str = include_str!("../../../../../docs/adopting.md");
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 impl Site {
     /// Runs a command that must stand in the checklist, with its placeholders filled in.
@@ -120,10 +119,8 @@ fn the_checklist_leads_from_stock_to_tiphys_and_back() -> Result<()> {
 
     site.follow("tiphys preflight -n argocd")?;
 
-    site.follow("kubectl -n argocd get networkpolicy")?;
     site.follow(
-        "helm install tiphys deploy/chart -n argocd --set image.repository=REGISTRY/tiphys \
-         --set networkPolicy.enabled=true --set mode=shadow",
+        "helm install tiphys deploy/chart -n argocd --set image.repository=REGISTRY/tiphys",
     )?;
     // There is no kubelet to forward a port.
     assert!(CHECKLIST.contains("port-forward deployment/tiphys-shadow"));

@@ -1,18 +1,39 @@
 //! The way from a stock install to Tiphys and back, with the real stock controller running.
 
 mod canary;
+mod chart;
 mod checklist;
+mod image;
+mod network;
 mod packaging;
 mod preflight;
+mod release;
 mod shadow;
 mod site;
 mod swap;
 
-use tiphys_sandbox::{Argo, Controller, Implementation, Result, Value, json, wait_until};
+use std::path::Path;
+
+use tiphys_sandbox::*;
 
 use crate::support::tiphys;
 
 const NAME: &str = "argocd-application-controller";
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
+
+/// The name and the objects of each file in `TIPHYS_TEST_INSTALLS`.
+fn rendered_installs() -> Result<Vec<(String, Vec<Value>)>> {
+    let mut installs = Vec::new();
+    for file in Path::new(&std::env::var("TIPHYS_TEST_INSTALLS")?).read_dir()? {
+        let file = file?;
+        let objects = parse_yaml(&std::fs::read_to_string(file.path())?)?;
+        installs.push((file.file_name().to_string_lossy().into_owned(), objects));
+    }
+    installs.sort_by(|a, b| a.0.cmp(&b.0));
+    ensure!(!installs.is_empty(), "TIPHYS_TEST_INSTALLS is empty");
+    Ok(installs)
+}
 
 fn stock(argo: &Argo) -> Result<Controller> {
     argo.controller(&Implementation::Stock)

@@ -95,7 +95,7 @@ impl Site {
             .collect()
     }
 
-    fn value_of(&self, variable: &Value) -> Result<Option<String>> {
+    pub fn value_of(&self, variable: &Value) -> Result<Option<String>> {
         if let Some(from) = variable.at(&["valueFrom", "configMapKeyRef"]) {
             let config_map = self
                 .argo
