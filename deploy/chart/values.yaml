@@ -3,17 +3,21 @@
 # shadow: one read-only pod that reports where Tiphys disagrees with the stock controller.
 # canary: serves only the clusters handed over with `tiphys adopt`.
 # sole:   serves every cluster, from the moment that no stock controller pod is left.
+# addon:  no pods. The rights, alerts and dashboard for Argo CD's own controller once it runs Tiphys' image.
 mode: shadow
 
 image:
-  # Required. No image is published: build one from deploy/Dockerfile.
+  # Required, except for an addon. No image is published: build one from deploy/Dockerfile.
   repository: ""
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:2c26b46b..., which then decides what is pulled.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# StatefulSet or Deployment. A shadow is always one pod of a Deployment.
+# StatefulSet or Deployment. A shadow is always one pod of a Deployment. For an addon, Deployment
+# grants the rights of dynamic cluster distribution.
 workload: StatefulSet
 replicas: 2
 # balanced, legacy, round-robin or consistent-hashing.
@@ -31,18 +35,29 @@ extraVolumeMounts: []
 argocd:
   # Needed only if the pods of Argo CD do not tell it.
   version: ""
+  # Each key may be absent. The official chart's externalRedis keeps the password in redis-password.
   redisSecret:
     name: argocd-redis
     key: auth
+    usernameKey: redis-username
+    sentinelUsernameKey: redis-sentinel-username
+    sentinelPasswordKey: redis-sentinel-password
+  # Sentinels to ask for Redis, each as HOST:PORT, in place of redis.server.
+  sentinel:
+    addresses: []
+    master: master
 
 serviceAccount:
   # An account to use instead of the chart's own, such as argocd-application-controller if
   # RoleBindings or cloud trust policies name that. A shadow then has its rights to write.
+  # For an addon it is the controller's account, and empty means argocd-application-controller.
   existing: ""
   # For a cloud identity, such as eks.amazonaws.com/role-arn.
   annotations: {}
 
 rbac:
+  # False leaves every Role and binding to you. docs/chart.md lists the rights.
+  create: true
   # Rights on the whole hub cluster: all of them, or for a shadow the right to read. They are needed
   # for Applications that deploy to the hub, and for Applications outside Argo CD's namespace.
   clusterWide: true
@@ -51,18 +66,21 @@ rbac:
   # Further rules for Argo CD's namespace.
   extraRules: []
 
+# Lets Tiphys through the NetworkPolicies that guard Redis and the repo-server. Each policy of this
+# chart selects only pods that one of yours isolates already, so it takes access from nothing.
 networkPolicy:
-  # Required. Set it to true if Argo CD has NetworkPolicies, as its manifests do: they admit only
-  # known pods to Redis and the repo-server. Set it to false if it has none, because a first policy
-  # would shut the other components out. `kubectl get networkpolicy` tells.
-  enabled: null
+  enabled: true
+  # The podSelector of each Ingress policy in the namespace. Helm looks them up if this is null. Set
+  # it where Helm cannot, as in `helm template` and under Argo CD. `tiphys preflight` prints it.
+  isolated: null
   redis:
     port: 6379
+    sentinelPort: 26379
     podSelector:
       matchExpressions:
         - key: app.kubernetes.io/name
           operator: In
-          values: [argocd-redis, argocd-redis-ha-haproxy]
+          values: [argocd-redis, argocd-redis-ha, argocd-redis-ha-haproxy]
   repoServer:
     port: 8081
     podSelector:
@@ -71,13 +89,32 @@ networkPolicy:
           operator: In
           values: [argocd-repo-server]
 
-# Both need the Prometheus operator. The labels are those that your Prometheus selects by.
+# These three need the Prometheus operator. The labels are those that your Prometheus selects by.
+# Enable one monitor. An addon has none, because whatever scraped stock now scrapes Tiphys.
 podMonitor:
   enabled: false
   labels: {}
+  # Empty means the release's.
+  namespace: ""
+  # The `job` of the series. Give it stock's, so that your alerts cover what a canary adopts.
+  job: ""
+  interval: ""
+serviceMonitor:
+  enabled: false
+  labels: {}
+  namespace: ""
+  job: ""
+  interval: ""
 alerts:
   enabled: false
   labels: {}
+  namespace: ""
+
+# A ConfigMap for Grafana's sidecar. No labels means grafana_dashboard: "1".
+dashboard:
+  enabled: false
+  labels: {}
+  namespace: ""
 
 resources:
   requests:
@@ -91,3 +128,8 @@ nodeSelector:
 tolerations: []
 # Empty prefers a different node for each replica.
 affinity: {}
+# One without a labelSelector selects the replicas.
+topologySpreadConstraints: []
+podSecurityContext: {}
+# Merged over a context that meets the restricted Pod Security Standard, with a read-only root.
+containerSecurityContext: {}

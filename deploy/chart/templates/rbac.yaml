@@ -1,6 +1,7 @@
 {{- $shadow := eq .Values.mode "shadow" }}
 {{- $name := include "tiphys.name" . }}
-{{- if not .Values.serviceAccount.existing }}
+{{- $addon := eq .Values.mode "addon" }}
+{{- if not (or $addon .Values.serviceAccount.existing) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,12 +11,18 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
+{{- if ne (toString .Values.rbac.create) "false" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "tiphys.metadata" . | nindent 2 }}
 rules:
+  {{- if $addon }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  {{- else }}
   - apiGroups: [""]
     resources: [configmaps, pods, secrets]
     verbs: [list, watch]
@@ -26,6 +33,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- end }}
+  {{- end }}
+  {{- if not $shadow }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
@@ -59,7 +69,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ include "tiphys.account" . }}, namespace: {{ quote .Release.Namespace }}}
-{{- if .Values.rbac.clusterWide }}
+{{- if and .Values.rbac.clusterWide (not $addon) }}
 {{- $unique := printf "%s-%s" $name .Release.Namespace }}
 {{- $verbs := ternary "[get, list, watch]" "['*']" $shadow }}
 ---
@@ -87,4 +97,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $unique }}}
 subjects:
   - {kind: ServiceAccount, name: {{ include "tiphys.account" . }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
 {{- end }}

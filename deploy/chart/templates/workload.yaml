@@ -1,3 +1,4 @@
+{{- if ne .Values.mode "addon" }}
 {{- $shadow := eq .Values.mode "shadow" }}
 {{- $kind := include "tiphys.kind" . }}
 apiVersion: apps/v1
@@ -25,13 +26,17 @@ spec:
       serviceAccountName: {{ include "tiphys.account" . }}
       # A replica needs up to 25 s to hand its work over.
       terminationGracePeriodSeconds: 30
+      {{- with .Values.podSecurityContext }}
+      securityContext:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.initContainers }}
       initContainers:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
         - name: tiphys
-          image: {{ required "set image.repository to an image built from deploy/Dockerfile" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+          image: {{ include "tiphys.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - /usr/local/bin/tiphys
@@ -43,6 +48,10 @@ spec:
             - --sharding-method={{ .Values.shardingMethod }}
             {{- if eq $kind "Deployment" }}
             - --dynamic-cluster-distribution-enabled
+            {{- end }}
+            {{- with (.Values.argocd.sentinel).addresses }}
+            - {{ printf "--sentinel=%s" (join "," .) | quote }}
+            - {{ printf "--sentinelmaster=%s" ($.Values.argocd.sentinel.master | default "master") | quote }}
             {{- end }}
             {{- end }}
             {{- with .Values.argocd.version }}
@@ -59,12 +68,19 @@ spec:
             - name: ARGOCD_CONTROLLER_REPLICAS
               value: {{ quote .Values.replicas }}
             {{- end }}
-            - name: REDIS_PASSWORD
+            {{- $secret := .Values.argocd.redisSecret }}
+            {{- range $variable, $key := dict
+              "REDIS_PASSWORD" $secret.key
+              "REDIS_USERNAME" $secret.usernameKey
+              "REDIS_SENTINEL_USERNAME" $secret.sentinelUsernameKey
+              "REDIS_SENTINEL_PASSWORD" $secret.sentinelPasswordKey
+            }}
+            {{- if $key }}
+            - name: {{ $variable }}
               valueFrom:
-                secretKeyRef:
-                  name: {{ quote .Values.argocd.redisSecret.name }}
-                  key: {{ quote .Values.argocd.redisSecret.key }}
-                  optional: true
+                secretKeyRef: {name: {{ quote $secret.name }}, key: {{ quote $key }}, optional: true}
+            {{- end }}
+            {{- end }}
             {{- end }}
             {{- range $configMap, $variables := .Files.Get "files/parameters.yaml" | fromYaml }}
             {{- range $key, $variable := $variables }}
@@ -89,11 +105,7 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            runAsNonRoot: true
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            {{- mergeOverwrite (include "tiphys.restricted" . | fromYaml) (.Values.containerSecurityContext | default dict) | toYaml | nindent 12 }}
           volumeMounts:
             # Credential plugins keep their caches in these two.
             - {name: home, mountPath: /home/argocd}
@@ -128,6 +140,13 @@ spec:
                   matchLabels:
                     {{- include "tiphys.selector" . | nindent 20 }}
         {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        {{- $selector := .labelSelector | default (dict "matchLabels" (include "tiphys.selector" $ | fromYaml)) }}
+        - {{ set (deepCopy .) "labelSelector" $selector | toJson }}
+        {{- end }}
+      {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
@@ -154,4 +173,5 @@ spec:
   selector:
     matchLabels:
       {{- include "tiphys.selector" . | nindent 6 }}
+{{- end }}
 {{- end }}
