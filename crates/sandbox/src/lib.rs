@@ -35,6 +35,7 @@ mod credentials;
 pub mod differential;
 pub mod fleet;
 mod git;
+pub mod grpc;
 pub mod http;
 pub mod kubelet;
 mod lazy;
@@ -51,7 +52,9 @@ pub use anyhow::{Context, Result, bail, ensure};
 pub use serde_json::{Value, json};
 
 pub use self::api::{Api, Objects, Watch, parse_yaml};
-pub use self::argo::{ApplicationBuilder, Argo, Destination, IN_CLUSTER, RepoServer, Server};
+pub use self::argo::{
+    ApplicationBuilder, Argo, CommitServer, Destination, IN_CLUSTER, RepoServer, Server,
+};
 pub use self::audit::{AuditEvent, AuditLog, Refresh};
 pub use self::background::Background;
 pub use self::cluster::{Cluster, ClusterOptions};

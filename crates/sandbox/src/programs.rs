@@ -51,7 +51,12 @@ impl Programs {
             let name = format!("argocd-{ARGOCD_VERSION}-kubernetes-{KUBERNETES_VERSION}");
             programs.folders.insert(0, environment(&name, &packages)?);
         }
-        if argocd_version != ARGOCD_VERSION {
+        let chosen = std::env::var_os("TIPHYS_SANDBOX_ARGOCD").filter(|path| !path.is_empty());
+        if let Some(path) = chosen.filter(|_| argocd_version == ARGOCD_VERSION) {
+            programs
+                .folders
+                .insert(0, folder_with_argocd(path.as_ref())?);
+        } else if argocd_version != ARGOCD_VERSION {
             programs
                 .folders
                 .insert(0, package(&format!("argocd-cli={argocd_version}"))?);
@@ -134,6 +139,17 @@ impl Programs {
         })?;
         Ok(folder.join("argocd"))
     }
+}
+
+/// A folder that holds nothing but `program`, under the name `argocd`.
+fn folder_with_argocd(program: &Path) -> Result<PathBuf> {
+    let program = fs::canonicalize(program)
+        .with_context(|| format!("cannot find TIPHYS_SANDBOX_ARGOCD ({})", program.display()))?;
+    let name = format!("argocd-at{}", program.to_string_lossy().replace('/', "-"));
+    cached(&name, |folder| {
+        fs::create_dir_all(folder)?;
+        Ok(std::os::unix::fs::symlink(&program, folder.join("argocd"))?)
+    })
 }
 
 /// Installs one more conda-forge package, such as `prometheus` or `argocd-cli=2.12.3`, and returns

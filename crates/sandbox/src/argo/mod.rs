@@ -1,6 +1,7 @@
 //! One install of Argo CD: its namespace, its settings and the clusters that it knows.
 
 mod application;
+mod commit_server;
 mod crds;
 mod services;
 
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::application::ApplicationBuilder;
 pub(crate) use self::application::REFRESH;
+pub use self::commit_server::CommitServer;
 pub(crate) use self::services::component;
 pub use self::services::{RepoServer, Server};
 use crate::api::{Api, Objects};

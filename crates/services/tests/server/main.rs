@@ -1,5 +1,6 @@
 //! The clients against a real Valkey and stock's repo-server.
 
+mod newer;
 mod redis;
 mod repo;
 

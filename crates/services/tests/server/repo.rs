@@ -8,12 +8,12 @@ use tiphys_services::*;
 
 use super::certificates;
 
-const CONFIG_MAP: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+pub const CONFIG_MAP: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
 
-struct Stock {
-    server: tiphys_sandbox::RepoServer,
+pub struct Stock {
+    pub server: tiphys_sandbox::RepoServer,
     _redis: tiphys_sandbox::Redis,
-    sandbox: Sandbox,
+    pub sandbox: Sandbox,
 }
 
 impl Stock {
@@ -22,7 +22,7 @@ impl Stock {
         SHARED.get_or_start(|| Self::start(Sandbox::new()?, |launch| launch))
     }
 
-    fn start(sandbox: Sandbox, adjust: impl FnOnce(Launch) -> Launch) -> Result<Self> {
+    pub fn start(sandbox: Sandbox, adjust: impl FnOnce(Launch) -> Launch) -> Result<Self> {
         let redis = tiphys_sandbox::Redis::start(&sandbox)?;
         let server = tiphys_sandbox::RepoServer::start_with(&sandbox, &redis, adjust)?;
         Ok(Self {
@@ -32,21 +32,21 @@ impl Stock {
         })
     }
 
-    fn config(&self) -> RepoServerConfig {
+    pub fn config(&self) -> RepoServerConfig {
         RepoServerConfig {
             address: self.server.address().to_string(),
             ..RepoServerConfig::default()
         }
     }
 
-    fn repository(&self, files: &[(&str, &str)]) -> Result<GitRepo> {
+    pub fn repository(&self, files: &[(&str, &str)]) -> Result<GitRepo> {
         let repository = GitRepo::new(&self.sandbox)?;
         repository.commit(files.iter().copied())?;
         Ok(repository)
     }
 
     /// An Application of one ConfigMap.
-    fn plain_app(&self) -> Result<Value> {
+    pub fn plain_app(&self) -> Result<Value> {
         let repository = self.repository(&[("app/a.yaml", CONFIG_MAP)])?;
         Ok(json!({"spec": {"source": {"repoURL": repository.url(), "path": "app"}}}))
     }
