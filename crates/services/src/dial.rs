@@ -126,6 +126,13 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
+    pub fn plain() -> Self {
+        Self {
+            tls: None,
+            turn: AtomicUsize::new(0),
+        }
+    }
+
     /// Reads the files once. `protocols` are offered by ALPN.
     pub fn new(tls: Option<&Tls>, protocols: &[&str]) -> Result<Self, TlsError> {
         let connector = tls.map(|tls| tls.connector(protocols)).transpose()?;
@@ -143,7 +150,7 @@ impl Dialer {
         protocols: &'static [&str],
     ) -> Result<Self, TlsError> {
         let Some(tls) = tls else {
-            return Self::new(None, protocols);
+            return Ok(Self::plain());
         };
         tls.connector(protocols)?;
         let connector = move || {
