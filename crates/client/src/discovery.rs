@@ -1,6 +1,6 @@
 //! What an API server serves.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use futures::future::{join_all, try_join};
@@ -83,6 +83,38 @@ impl Catalog {
                 }),
         );
         Ok(Self::new(&version, found.await, previous))
+    }
+
+    /// A server with just these kinds, all of which can be watched. For tests and simulators.
+    pub fn of(git_version: &str, resources: impl IntoIterator<Item = Resource>) -> Self {
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for resource in resources {
+            let id = Gvk {
+                kind: Str::default(),
+                ..resource.gvk.clone()
+            };
+            found.entry(id).or_default().push(Served {
+                resource,
+                watchable: true,
+            });
+        }
+        let found = found.into_iter().map(|(id, served)| (id, Ok(served)));
+        Self::new(git_version, found.collect(), None)
+    }
+
+    /// The catalog that follows this one when a group version, known or not, fails discovery.
+    pub fn with_failure(&self, api_version: &str, error: Error) -> Self {
+        let failing = Gvk::new(api_version, "");
+        let others = (self.group_versions.iter()).filter(|entry| entry.id != failing);
+        let others = others.map(|entry| {
+            let described = match &entry.failure {
+                Some((_, error)) => Err(error.clone()),
+                None => Ok(entry.served.clone().unwrap_or_default()),
+            };
+            (entry.id.clone(), described)
+        });
+        let found = others.chain([(failing.clone(), Err(error))]);
+        Self::new(&self.server_version, found.collect(), Some(self))
     }
 
     fn new(git_version: &str, found: Vec<(Gvk, Described)>, previous: Option<&Self>) -> Self {
@@ -192,6 +224,12 @@ impl Catalog {
                 .as_ref()
                 .map(|(since, error)| (&entry.id.group, *since, error))
         })
+    }
+
+    /// Whether discovery fails for a kind's group and version, as it does for an aggregated API
+    /// with no backend.
+    pub fn is_failing(&self, gvk: &Gvk) -> bool {
+        (self.group_version(gvk)).is_some_and(|entry| entry.failure.is_some())
     }
 
     fn group_version(&self, gvk: &Gvk) -> Option<&GroupVersion> {

@@ -28,4 +28,4 @@ pub use list::List;
 pub use redact::redact;
 pub use resource::{Collection, ObjectPath, Resource, group_version_path};
 pub use tls::client_tls;
-pub use watch::{Heard, WatchEvent, Watcher, watch, watch_reading};
+pub use watch::{Heard, WATCH_SECONDS, WatchEvent, Watcher, watch, watch_reading};

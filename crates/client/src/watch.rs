@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use futures::StreamExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::BoxStream;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -16,9 +16,12 @@ use crate::list::{Listing, newest_version};
 use crate::{Collection, Connection, Error, Status};
 
 /// The server ends each watch after a time in this range, so that they do not all end together.
-const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
+pub const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
 /// A watch that ends sooner is not reopened at once.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// Some gateways hold back the headers of an answer until its body begins, which for a watch may be
+/// never. So a watch that was sent, and not refused for this long, counts as open.
+const HEADERS_HELD: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 
 /// A step in following a collection. Objects are JSON, with `apiVersion` and `kind`.
@@ -81,6 +84,7 @@ pub fn watch_reading<T: Send + 'static>(
     .boxed()
 }
 
+/// What [`watch`] is made of, for a caller that decides itself when to try again.
 pub struct Watcher {
     connection: Connection,
     collection: Collection,
@@ -99,7 +103,11 @@ enum Phase {
     },
     Listed,
     /// A watch broke, and the server may have come back with another history.
-    Interrupted,
+    Interrupted {
+        /// It had been working, and ended as it would at a gateway's idle time-out.
+        was_cut: bool,
+    },
+    Opening(Box<Opening>),
     Watching(Box<Lines>),
 }
 
@@ -137,6 +145,17 @@ impl Watcher {
                 Ok(Step::Silent) => continue,
                 Err(error) => error,
             };
+            let had_lasted = match &self.phase {
+                Phase::Opening(opening) => {
+                    opening.is_open && opening.began.elapsed() >= SHORTEST_WATCH
+                }
+                Phase::Watching(lines) => lines.opened.elapsed() >= SHORTEST_WATCH,
+                _ => false,
+            };
+            let was_cut = had_lasted && is_cut(&error);
+            if was_cut {
+                self.backoff.reset();
+            }
             self.pause = Some(self.backoff.next_wait());
             let (listing, expired) = (
                 matches!(self.phase, Phase::Listing { .. }),
@@ -145,7 +164,7 @@ impl Watcher {
             self.phase = if listing || expired {
                 Phase::Unlisted
             } else {
-                Phase::Interrupted
+                Phase::Interrupted { was_cut }
             };
             // A version that is too old to resume from is routine.
             if listing || !expired {
@@ -157,6 +176,21 @@ impl Watcher {
     /// The back-off after a failure, for a caller that would rather do the waiting itself.
     pub fn take_pause(&mut self) -> Duration {
         self.pause.take().unwrap_or_default()
+    }
+
+    /// After a failure: if a working watch was only cut, it is reopened at once. The caller then has
+    /// to check for itself that the server still has the same history.
+    pub fn resume_if_cut(&mut self) -> bool {
+        let was_cut = matches!(self.phase, Phase::Interrupted { was_cut: true });
+        if was_cut {
+            (self.phase, self.pause) = (Phase::Listed, None);
+        }
+        was_cut
+    }
+
+    /// The last `resourceVersion` seen, in an object, a list or a bookmark.
+    pub fn version(&self) -> &str {
+        &self.version
     }
 
     /// Goes on with a list.
@@ -186,7 +220,7 @@ impl Watcher {
                 Ok(Step::Event(ended))
             }
             // After a restore of etcd, a watch from a version not reached yet just stays silent.
-            Phase::Interrupted => {
+            Phase::Interrupted { .. } => {
                 let newest = newest_version(&self.connection, &self.collection).await?;
                 let went_back = matches!((newest.parse::<u64>(), self.version.parse()), (Ok(newest), Ok(ours)) if newest < ours);
                 self.phase = if went_back {
@@ -197,15 +231,20 @@ impl Watcher {
                 Ok(Step::Silent)
             }
             Phase::Listed => {
-                let seconds = fastrand::u64(WATCH_SECONDS);
-                let request = Request::watch(&self.collection)?
-                    .query("resourceVersion", &self.version)
-                    .query("allowWatchBookmarks", "true")
-                    .query("timeoutSeconds", &seconds.to_string());
-                let mut response = self.connection.read(&request).await?;
-                response.patience += Duration::from_secs(seconds);
-                self.phase = Phase::Watching(Box::new(Lines::new(response)));
-                Ok(Step::Event(WatchEvent::Watching))
+                let opening = Opening::new(&self.connection, &self.collection, &self.version);
+                self.phase = Phase::Opening(Box::new(opening));
+                Ok(Step::Silent)
+            }
+            Phase::Opening(opening) => {
+                let Some(response) = opening.next().await? else {
+                    return Ok(Step::Event(WatchEvent::Watching));
+                };
+                let (step, opened) = match opening.is_open {
+                    true => (Step::Silent, opening.began),
+                    false => (Step::Event(WatchEvent::Watching), Instant::now()),
+                };
+                self.phase = Phase::Watching(Box::new(Lines::new(response, opened)));
+                Ok(step)
             }
             Phase::Watching(lines) => {
                 let line = lines.next().await;
@@ -222,6 +261,12 @@ impl Watcher {
             }
         }
     }
+}
+
+/// A gateway ends an idle watch by closing it or, if it still holds the headers, with one of these.
+fn is_cut(error: &Error) -> bool {
+    matches!(error, Error::Unreachable { .. })
+        || matches!(error.code(), Some(408 | 502 | 504 | 524))
 }
 
 /// The version is too old, or after a restore of etcd too new, so only a list can go on.
@@ -292,6 +337,61 @@ fn version_of(json: &[u8]) -> serde_json::Result<Str> {
     serde_json::from_slice(json).map(|Versioned { metadata }| metadata.resource_version)
 }
 
+/// A request for a watch, until the headers of its answer come.
+struct Opening {
+    response: BoxFuture<'static, Result<Response, Error>>,
+    /// Whether the request is with the server, and not waiting for a socket or to be sent again.
+    is_sent: tokio::sync::watch::Receiver<bool>,
+    counts_as_open_at: Option<tokio::time::Instant>,
+    is_open: bool,
+    began: Instant,
+}
+
+impl Opening {
+    fn new(connection: &Connection, collection: &Collection, version: &str) -> Self {
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let connection =
+            connection.with_timeout(connection.timeout() + Duration::from_secs(seconds));
+        let (collection, version) = (collection.clone(), version.to_owned());
+        let (sent, is_sent) = tokio::sync::watch::channel(false);
+        let response = async move {
+            let request = Request::watch(&collection)?
+                .query("resourceVersion", &version)
+                .query("allowWatchBookmarks", "true")
+                .query("timeoutSeconds", &seconds.to_string());
+            let note = |is_sent| _ = sent.send(is_sent);
+            connection.read_noting(&request, &note).await
+        };
+        Self {
+            response: Box::pin(response),
+            is_sent,
+            counts_as_open_at: None,
+            is_open: false,
+            began: Instant::now(),
+        }
+    }
+
+    /// The answer, or `None` when the watch starts to count as open without one.
+    async fn next(&mut self) -> Result<Option<Response>, Error> {
+        loop {
+            let deadline = self.counts_as_open_at;
+            tokio::select! {
+                biased;
+                response = &mut self.response => return response.map(Some),
+                Ok(()) = self.is_sent.changed() => {
+                    self.is_open = false;
+                    self.counts_as_open_at = (*self.is_sent.borrow())
+                        .then(|| tokio::time::Instant::now() + HEADERS_HELD);
+                }
+                Some(()) = OptionFuture::from(deadline.map(tokio::time::sleep_until)) => {
+                    (self.is_open, self.counts_as_open_at) = (true, None);
+                    return Ok(None);
+                }
+            }
+        }
+    }
+}
+
 /// The body of a watch, which has an event on each line. It holds no buffer between events.
 struct Lines {
     response: Response,
@@ -303,11 +403,11 @@ struct Lines {
 }
 
 impl Lines {
-    fn new(response: Response) -> Self {
+    fn new(response: Response, opened: Instant) -> Self {
         Self {
             outdated: Box::pin(response.outdated()),
             response,
-            opened: Instant::now(),
+            opened,
             begun: BytesMut::new(),
             unread: Bytes::new(),
         }

@@ -136,6 +136,10 @@ impl Connection {
         }
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     /// A clone that reports its requests, in place of any earlier observer.
     pub fn observed(&self, observer: Observer) -> Self {
         Self {
@@ -255,6 +259,19 @@ impl Connection {
 
     /// Sends a request that changes nothing, and again for as long as that is likely to help.
     pub(crate) async fn read(&self, request: &Request<'_>) -> Result<Response, Error> {
+        self.read_noting(request, &|_| ()).await
+    }
+
+    /// `is_sent` is told `true` as each attempt leaves, and `false` as it fails.
+    pub(crate) async fn read_noting(
+        &self,
+        request: &Request<'_>,
+        is_sent: &(dyn Fn(bool) + Sync),
+    ) -> Result<Response, Error> {
+        let gate = || {
+            is_sent(true);
+            Ok(())
+        };
         let throttle = match request.verb {
             Verb::Watch => None,
             Verb::List => Some(&self.shared.lists),
@@ -263,10 +280,11 @@ impl Connection {
         let (mut throttled, mut repeated) = (0, false);
         loop {
             // Boxed, or every idle watch would hold the room that sending takes.
-            let failure = match Box::pin(self.send(request, throttle, &|| Ok(()))).await {
+            let failure = match Box::pin(self.send(request, throttle, &gate)).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
+            is_sent(false);
             match failure.error.retry_after() {
                 Some(wait) if throttled < THROTTLED_RETRIES => {
                     throttled += 1;
