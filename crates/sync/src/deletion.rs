@@ -449,14 +449,15 @@ impl<'a> Deletion<'a> {
         }
     }
 
-    /// An object of an unlisted kind cannot be seen, and would be left behind.
+    /// An object of an unlisted kind cannot be seen, and would be left behind. An API group with no
+    /// backend may never return, so it holds only the Applications that use it.
     fn complete(&self) -> DeletionAction {
         let may_own = |kind: &&GroupKind| {
             let key = |namespace| ObjectKey::new(&kind.group, &kind.kind, namespace, "");
             let namespace = &self.app.spec.destination.namespace;
-            kind.kind.is_empty()
-                || self.env.permits(&key(namespace), true).is_ok()
-                || self.env.permits(&key(""), false).is_ok()
+            !kind.kind.is_empty()
+                && (self.env.permits(&key(namespace), true).is_ok()
+                    || self.env.permits(&key(""), false).is_ok())
         };
         let unlisted = self.unlisted.iter().find(may_own);
         unlisted.map_or(DeletionAction::Complete, |kind| {

@@ -453,6 +453,15 @@ fn an_unlisted_kind_keeps_the_finalizer() {
 }
 
 #[test]
+fn an_api_group_with_no_backend_holds_no_application_that_does_not_use_it() {
+    let mut world = World::new([plain("ConfigMap/a")]).sync(json!({}));
+    world.unlisted = vec![GroupKind::new("external.metrics.k8s.io", "")];
+    world.ask_for_deletion(&[finalizer::RESOURCES]);
+    world.finish_deletion();
+    assert!(world.cluster.is_empty() && world.app.metadata.finalizers.is_empty());
+}
+
+#[test]
 fn an_unlisted_kind_that_the_application_uses_holds_the_whole_cascade() {
     let mut world = World::new(["Namespace/web", "Secret/s"].map(plain)).sync(json!({}));
     world.unlisted = vec![GroupKind::new("", "Secret")];
