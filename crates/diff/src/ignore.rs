@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tiphys_argocd::{Glob, IgnoreDifferences, IgnoreFields};
-use tiphys_object::Manifest;
+use tiphys_object::{GroupKind, Manifest};
 
 use crate::jq::{Jq, JqError};
 use crate::pointer::Pointer;
@@ -82,6 +82,12 @@ impl IgnoreRule {
                 .map(|text| compile(text))
                 .collect::<Result<_, _>>()?,
         })
+    }
+
+    pub fn may_run_jq_on(&self, kind: &GroupKind) -> bool {
+        !self.expressions.is_empty()
+            && self.selector.kind.matches(&kind.kind)
+            && self.selector.group.matches(&kind.group)
     }
 
     pub fn removes_nothing(&self) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tiphys_argocd::names::annotation::IGNORE_RESOURCE_UPDATES;
 use tiphys_argocd::{Settings, go};
-use tiphys_object::{Digest, Manifest};
+use tiphys_object::{Digest, GroupKind, Manifest};
 
 use crate::ignore::{IgnoreRule, remove_ignored};
 
@@ -59,6 +59,11 @@ impl UpdateFilter {
         };
         self.rules.is_some()
             && (is_tracked || object.is_kind("argoproj.io", "Application") || asks())
+    }
+
+    /// Whether the digest of an object of this kind may run a user's jq expression.
+    pub fn runs_jq(&self, kind: &GroupKind) -> bool {
+        (self.rules.iter().flatten()).any(|rule| rule.may_run_jq_on(kind))
     }
 
     /// A hash of the object without its ignored fields.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -30,6 +31,7 @@ struct Shared {
     open: AtomicU64,
     accepted: AtomicU64,
     bytes: AtomicU64,
+    redirected_to: Mutex<Option<SocketAddr>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -85,6 +87,12 @@ impl Link {
         });
     }
 
+    /// Closes every connection, and leads new ones to `target` at once.
+    pub fn redirect(&self, target: SocketAddr) {
+        *self.shared.redirected_to.lock() = Some(target);
+        self.shared.state.send_modify(|state| state.cuts += 1);
+    }
+
     /// Keeps connections open but holds their bytes back. They arrive, late, on [`Self::restore`].
     pub fn stall(&self) {
         self.set(Flow::Stalled);
@@ -127,6 +135,7 @@ async fn accept(listener: TcpListener, targets: Vec<SocketAddr>, shared: Arc<Sha
         };
         while connections.try_join_next().is_some() {}
         shared.accepted.fetch_add(1, Relaxed);
+        let target = shared.redirected_to.lock().unwrap_or(target);
         let shared = shared.clone();
         connections.spawn(async move {
             let mut state = shared.state.subscribe();

@@ -18,7 +18,7 @@ const SHORT_LIFE: Duration = Duration::from_secs(2);
 type Fetched = (Instant, Result<Option<Schema>, Error>);
 
 #[derive(Default)]
-pub(super) struct SchemaCache {
+pub(crate) struct SchemaCache {
     kinds: Mutex<HashMap<Gvk, Arc<tokio::sync::Mutex<Option<Fetched>>>>>,
     crd_changed_at: Mutex<Option<Instant>>,
 }
@@ -47,9 +47,12 @@ impl SchemaCache {
         outcome
     }
 
-    pub fn forget(&self, group: &str) {
+    /// Of one group, or of all.
+    pub fn forget(&self, group: Option<&str>) {
         *self.crd_changed_at.lock() = Some(Instant::now());
-        self.kinds.lock().retain(|gvk, _| gvk.group != group);
+        self.kinds
+            .lock()
+            .retain(|gvk, _| group.is_some_and(|group| gvk.group != group));
     }
 }
 

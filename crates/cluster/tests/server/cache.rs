@@ -402,3 +402,31 @@ async fn a_crd_comes_and_goes() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn slow_health_checks_do_not_hold_up_a_list_and_run_later() -> Result<()> {
+    let place = Place::new()?;
+    for name in ["a", "b", "c", "d", "quick"] {
+        place.add("ConfigMap", name, "web")?;
+    }
+    let script = "while obj.metadata.name ~= 'quick' do end return {status = 'Healthy'}";
+    let cache = place.watch(&[("resource.customizations.health.ConfigMap", script)]);
+    let health = |name| {
+        let key = place.key("ConfigMap", name);
+        cache
+            .live
+            .with_graph(|graph| graph.get(&key)?.health().cloned())
+            .unwrap()
+    };
+    assert_eq!(cache.names("web", &[]).await?.len(), 5);
+    assert_eq!(health("quick").status, Some(HealthStatus::Unknown));
+    assert!(health("quick").message.contains("has not run yet"));
+
+    until(
+        async || health("quick").status,
+        |it| *it == Some(HealthStatus::Healthy),
+    )
+    .await;
+    assert!(health("d").message.contains("ran for longer than"));
+    Ok(())
+}

@@ -18,6 +18,10 @@ pub enum Verdict {
     Pass(String),
     Refuse(u16),
     Hang,
+    /// Passes a request that has no body, and ends it if it is idle for this long.
+    CutWhenIdle(String, Duration),
+    /// The same, holding the answer's headers until its body begins. Until then the end is a 504.
+    HoldHeaders(String, Duration),
 }
 
 /// A server on loopback that leads to the test's cluster and nowhere else.
@@ -45,11 +49,26 @@ impl Front {
             async move {
                 let head = read_head(&mut client).await?;
                 greetings.lock().push(head.clone());
+                let pass = async |head: &str| -> Result<_> {
+                    let mut server = tls.connect("127.0.0.1".try_into()?, TcpStream::connect(target).await?).await?;
+                    server.write_all(head.replacen("\r\n", "\r\nconnection: close\r\n", 1).as_bytes()).await?;
+                    Ok(server)
+                };
                 match decide(head) {
-                    Verdict::Pass(head) => {
-                        let mut server = tls.connect("127.0.0.1".try_into()?, TcpStream::connect(target).await?).await?;
-                        server.write_all(head.replacen("\r\n", "\r\nconnection: close\r\n", 1).as_bytes()).await?;
-                        copy_bidirectional(&mut client, &mut server).await?;
+                    Verdict::Pass(head) => _ = copy_bidirectional(&mut client, &mut pass(&head).await?).await?,
+                    Verdict::CutWhenIdle(head, idle) => {
+                        let mut server = pass(&head).await?;
+                        client.write_all(read_head(&mut server).await?.as_bytes()).await?;
+                        copy_until_idle(server, client, idle).await?;
+                    }
+                    Verdict::HoldHeaders(head, idle) => {
+                        let mut server = pass(&head).await?;
+                        let headers = read_head(&mut server).await?;
+                        let Ok(first) = tokio::time::timeout(idle, server.read_u8()).await else {
+                            return Ok(client.write_all(b"HTTP/1.1 504 No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").await?);
+                        };
+                        client.write_all(&[headers.as_bytes(), &[first?]].concat()).await?;
+                        copy_until_idle(server, client, idle).await?;
                     }
                     Verdict::Refuse(code) => {
                         client.write_all(format!("HTTP/1.1 {code} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").as_bytes()).await?;
@@ -175,6 +194,18 @@ async fn tunnel(
     greetings.lock().push(head);
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await?;
+    Ok(())
+}
+
+async fn copy_until_idle(
+    mut from: impl AsyncRead + Unpin,
+    mut to: TcpStream,
+    idle: Duration,
+) -> Result<()> {
+    let mut buffer = vec![0; 4096];
+    while let length @ 1.. = tokio::time::timeout(idle, from.read(&mut buffer)).await?? {
+        to.write_all(&buffer[..length]).await?;
+    }
     Ok(())
 }
 

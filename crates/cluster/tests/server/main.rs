@@ -5,6 +5,7 @@ mod connection;
 mod credentials;
 mod failures;
 mod front;
+mod gateways;
 mod writer;
 
 use std::collections::BTreeMap;

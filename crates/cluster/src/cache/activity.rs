@@ -12,7 +12,7 @@ const NAMED: usize = 10;
 /// An object that changes less often than this, each second, is not named.
 const BUSY_RATE: f64 = 1.0;
 
-/// The Misra-Gries summary of the current window, and the result of the last.
+/// Counts events in windows of ten seconds, by the Misra-Gries method for frequent items.
 pub(super) struct Activity {
     began: Instant,
     counts: HashMap<ObjectKey, u32>,

@@ -1,8 +1,9 @@
 //! One cluster's objects, indexed by key, Application, owner and node.
 
 use std::borrow::Borrow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{Hash, Hasher};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use tiphys_object::{GroupKind, ObjectKey, Str};
@@ -17,12 +18,14 @@ pub struct Store {
     by_instance: Index<Str>,
     by_owner: Index<Uid>,
     by_host: Index<Str>,
+    /// The objects whose scripts have not run.
+    postponed: HashMap<GroupKind, BTreeSet<ObjectKey>>,
     objects: usize,
     bytes: usize,
 }
 
 impl Store {
-    pub(super) fn entry(&self, key: &ObjectKey) -> Option<&Arc<Entry>> {
+    pub(crate) fn entry(&self, key: &ObjectKey) -> Option<&Arc<Entry>> {
         Some(
             &self
                 .by_namespace
@@ -67,6 +70,13 @@ impl Store {
             .map(|member| &member.0)
     }
 
+    /// The first postponed entry of a kind after a key, or else the first of all.
+    pub(super) fn postponed_after(&self, kind: &GroupKind, key: &ObjectKey) -> Option<&Arc<Entry>> {
+        let keys = self.postponed.get(kind)?;
+        let next = keys.range((Excluded(key), Unbounded)).next();
+        self.entry(next.or(keys.first())?)
+    }
+
     pub(super) fn objects(&self) -> usize {
         self.objects
     }
@@ -96,6 +106,10 @@ impl Store {
         for uid in node.owner_uids() {
             self.by_owner.insert(uid.clone(), &entry);
         }
+        if entry.postponed().is_some() {
+            let keys = self.postponed.entry(node.gvk().group_kind()).or_default();
+            keys.insert(node.key());
+        }
         self.objects += 1;
         self.bytes += entry.stored_bytes();
         old
@@ -124,6 +138,11 @@ impl Store {
         }
         for uid in entry.node.owner_uids() {
             self.by_owner.remove(uid, &entry);
+        }
+        if entry.postponed().is_some()
+            && let Some(keys) = self.postponed.get_mut(&entry.node.gvk().group_kind())
+        {
+            keys.remove(&entry.node.key());
         }
         self.objects -= 1;
         self.bytes -= entry.stored_bytes();

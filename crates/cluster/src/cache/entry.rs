@@ -10,12 +10,20 @@ use tiphys_health::Assessor;
 use tiphys_object::{Digest, GroupKind, Gvk, Manifest, Object};
 use tiphys_tree::{Node, Nodes, Verdicts};
 
-use super::Keep;
 use super::excerpt::Excerpt;
+
+/// Up to this many missing bodies are fetched one by one. More are worth a list.
+pub(super) const FEW_BODIES: usize = 8;
+
+const NOT_ASSESSED: &str =
+    "the health check has not run yet, because this kind's Lua or jq rules are slow";
+
+/// Whether this replica holds, or is about to hold, the Application with this instance name.
+pub type Keep = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// What `argocd-cm` says about caching, compiled once for all clusters.
 pub struct CacheRules {
-    pub(super) settings: Arc<Settings>,
+    pub(crate) settings: Arc<Settings>,
     assessor: Arc<Assessor>,
     updates: UpdateFilter,
     content: &'static Excerpt,
@@ -44,6 +52,15 @@ impl CacheRules {
     /// Whether every object of a kind must be read beyond its metadata.
     pub(super) fn needs_content(&self, kind: &GroupKind) -> bool {
         self.assessor.has_check(kind) || tiphys_tree::needs_body(kind)
+    }
+
+    /// Whether reading an object of a kind may run Lua or jq, which can take seconds.
+    pub(crate) fn runs_scripts(&self, kind: &GroupKind, depth: Depth) -> bool {
+        depth != Depth::Metadata && (self.runs_lua(kind) || self.updates.runs_jq(kind))
+    }
+
+    fn runs_lua(&self, kind: &GroupKind) -> bool {
+        self.assessor.may_read_clock(kind)
     }
 
     /// Which kinds' entries would come out otherwise under `self` than they did under `before`.
@@ -83,7 +100,7 @@ pub struct LiveObject {
 
 /// One object in the cache.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub node: Node,
     /// Absent for most objects: those that no Application of this replica has to do with.
     extra: Option<Box<Extra>>,
@@ -98,6 +115,8 @@ struct Extra {
     digest: Option<Digest>,
     /// The same state at the version of a target, where that is not the one watched.
     converted: Option<Box<LiveObject>>,
+    /// The object, for as long as its scripts have not run.
+    postponed: Option<Object>,
 }
 
 impl Entry {
@@ -136,11 +155,40 @@ impl Entry {
         })
     }
 
+    /// The whole object, given the JSON that this entry was read from.
+    pub fn into_object(self, json: &[u8]) -> LiveObject {
+        let body = self.extra.and_then(|extra| extra.body);
+        LiveObject {
+            node: self.node,
+            body: body.unwrap_or_else(|| Object::from_json(json)),
+        }
+    }
+
     pub fn without_body(&self) -> Self {
         Self {
             node: self.node.clone(),
-            extra: None,
+            extra: self.postponed().map(|object| {
+                Box::new(Extra {
+                    postponed: Some(object.clone()),
+                    ..Extra::default()
+                })
+            }),
         }
+    }
+
+    pub fn postponed(&self) -> Option<&Object> {
+        self.extra.as_ref()?.postponed.as_ref()
+    }
+
+    /// This entry as the successor of `known`. Sharing what has not changed keeps a second list
+    /// from doubling the memory.
+    pub fn succeeding(mut self, known: Option<&Arc<Self>>, json: &[u8], depth: Depth) -> Arc<Self> {
+        match known {
+            Some(known) if known.subsumes(&self) => return known.clone(),
+            Some(known) if known.is_pinned() && depth != Depth::Metadata => self.pin(json),
+            _ => {}
+        }
+        Arc::new(self)
     }
 
     pub fn has_body(&self) -> bool {
@@ -149,11 +197,11 @@ impl Entry {
             .is_some_and(|extra| extra.body.is_some())
     }
 
-    pub fn is_pinned(&self) -> bool {
+    fn is_pinned(&self) -> bool {
         self.extra.as_ref().is_some_and(|extra| extra.pinned)
     }
 
-    pub fn pin(&mut self, json: &[u8]) {
+    fn pin(&mut self, json: &[u8]) {
         let extra = self.extra.get_or_insert_default();
         extra.body.get_or_insert_with(|| Object::from_json(json));
         extra.pinned = true;
@@ -169,15 +217,17 @@ impl Entry {
     }
 
     /// Whether `next` holds nothing that `self` lacks.
-    pub fn subsumes(&self, next: &Self) -> bool {
+    fn subsumes(&self, next: &Self) -> bool {
         self.node == next.node
             && self.digest() == next.digest()
+            && self.postponed().is_some() == next.postponed().is_some()
             && (self.has_body() || !next.has_body())
     }
 
     /// Roughly the memory it takes, with its share of the indexes.
     pub fn stored_bytes(&self) -> usize {
         let body = self.extra.as_ref().and_then(|extra| extra.body.as_ref());
+        let body = body.or(self.postponed());
         size_of::<Self>() + 64 + body.map_or(0, |body| size_of::<Extra>() + body.stored_bytes())
     }
 
@@ -188,7 +238,7 @@ impl Entry {
 
 /// How much of each object a watch gets, and how much of that is always parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Depth {
+pub(crate) enum Depth {
     /// The server sends only metadata. A kind starts so if it can, until an object needs more.
     Metadata,
     /// The server sends everything, but only some objects are read beyond their metadata.
@@ -196,22 +246,36 @@ pub(super) enum Depth {
     Content,
 }
 
+/// What to do about an object's Lua health check and jq rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scripts {
+    Run,
+    /// Its health is Unknown, and every update to it counts, until it is read again.
+    Postpone,
+}
+
 /// An entry, and whether it lacks something because the watch is too shallow.
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub entry: Entry,
     pub too_shallow: bool,
 }
 
 /// The rules and the bodies to keep, as of one moment.
 #[derive(Clone)]
-pub(super) struct Reader {
+pub(crate) struct Reader {
     pub rules: Arc<CacheRules>,
     pub keep: Keep,
     pub nodes: Arc<Nodes>,
 }
 
 impl Reader {
-    pub fn read(&self, json: &[u8], gvk: &Arc<Gvk>, depth: Depth) -> Result<Reading, Error> {
+    pub fn read(
+        &self,
+        json: &[u8],
+        gvk: &Arc<Gvk>,
+        depth: Depth,
+        scripts: Scripts,
+    ) -> Result<Reading, Error> {
         let settings = &self.rules.settings;
         let content = (depth == Depth::Content).then(|| self.rules.content.parse(json));
         let (parsed, too_deep) = (
@@ -229,11 +293,17 @@ impl Reader {
 
         let instance = settings.tracking.owner(&object);
         let ours = instance.is_some_and(|instance| (self.keep)(instance));
+        let postpones = |runs: fn(&CacheRules, &GroupKind) -> bool| {
+            scripts == Scripts::Postpone && runs(&self.rules, &gvk.group_kind())
+        };
+        let postpones_lua = postpones(CacheRules::runs_lua);
         let health = if too_deep {
             Some(Health {
                 status: Some(HealthStatus::Unknown),
                 message: "the object nests deeper than 128 levels".into(),
             })
+        } else if postpones_lua {
+            Some(Health::new(HealthStatus::Unknown, NOT_ASSESSED))
         } else if depth == Depth::Content || object.is_terminating() {
             self.rules.assessor.health_of(&object)
         } else {
@@ -249,13 +319,14 @@ impl Reader {
 
         let wants_body = ours && node.instance().is_some();
         let wants_digest = self.rules.updates.covers(&object, ours);
-        if depth == Depth::Metadata || !(wants_body || wants_digest) {
+        let postpones_jq = wants_digest && postpones(|rules, kind| rules.updates.runs_jq(kind));
+        if depth == Depth::Metadata || !(wants_body || wants_digest || postpones_lua) {
             return Ok(Reading {
                 entry: Entry { node, extra: None },
                 too_shallow: wants_body || wants_digest,
             });
         }
-        let content = match (wants_digest, parsed) {
+        let content = match (wants_digest && !postpones_jq, parsed) {
             (false, _) => None,
             (true, true) => Some(object),
             (true, false) => self.rules.content.parse(json).ok(),
@@ -263,6 +334,7 @@ impl Reader {
         let extra = Extra {
             body: wants_body.then(|| Object::from_json(json)),
             digest: content.map(|object| self.rules.updates.digest(object)),
+            postponed: (postpones_lua || postpones_jq).then(|| Object::from_json(json)),
             ..Extra::default()
         };
         Ok(Reading {
@@ -274,25 +346,12 @@ impl Reader {
         })
     }
 
-    /// For an object that was fetched by itself.
-    pub fn read_whole(&self, json: &[u8], gvk: &Gvk) -> Result<LiveObject, Error> {
-        let Reading { entry, .. } = self.read(json, &Arc::new(gvk.clone()), Depth::Content)?;
-        let body = entry
-            .extra
-            .and_then(|extra| extra.body)
-            .unwrap_or_else(|| Object::from_json(json));
-        Ok(LiveObject {
-            node: entry.node,
-            body,
-        })
+    /// Whether an entry is tracked by one of this replica's Applications.
+    pub fn is_ours(&self, entry: &Entry) -> bool {
+        (entry.node.instance()).is_some_and(|instance| (self.keep)(instance))
     }
 
-    /// Whether an entry is one of this replica's Applications' and came without its body.
     pub fn misses_body(&self, entry: &Entry) -> bool {
-        !entry.has_body()
-            && entry
-                .node
-                .instance()
-                .is_some_and(|instance| (self.keep)(instance))
+        !entry.has_body() && self.is_ours(entry)
     }
 }

@@ -17,7 +17,8 @@ pub enum Change {
     Descendant { instance: Str, key: ObjectKey },
     /// A namespaced object of no Application.
     Orphan { key: ObjectKey },
-    /// The cluster or one of its kinds has failed or recovered. These come in bursts.
+    /// The cluster or one of its kinds has failed or recovered. These come in bursts, and never
+    /// for a watch that only reconnects.
     Availability,
 }
 
