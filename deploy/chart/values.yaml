@@ -66,6 +66,11 @@ rbac:
   # Further rules for Argo CD's namespace.
   extraRules: []
 
+flowSchema:
+  # A priority level on the hub for Lease renewals, so that other traffic cannot hold them up. Its
+  # objects are cluster-scoped, so it also takes rbac.create and rbac.clusterWide.
+  enabled: true
+
 # Lets Tiphys through the NetworkPolicies that guard Redis and the repo-server. Each policy of this
 # chart selects only pods that one of yours isolates already, so it takes access from nothing.
 networkPolicy:

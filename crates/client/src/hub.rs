@@ -1,5 +1,5 @@
-//! Writes to the hub, the cluster that holds the Applications. Each is sent once, and answers with
-//! the stored object as JSON.
+//! Writes to the hub, the cluster that holds the Applications. Each answers with the stored object as
+//! JSON. None whose result is unknown is sent again.
 
 use std::time::Instant;
 
@@ -9,11 +9,13 @@ use tiphys_ownership::Permit;
 
 use crate::connection::Request;
 use crate::{
-    Collection, Connection, Error, ObjectPath, PatchType, Preconditions, Propagation, guard,
+    Collection, Connection, Error, ObjectPath, PatchType, Preconditions, Propagation,
+    THROTTLED_RETRIES, guard,
 };
 
 /// Writes made as an Application's owner. The Permit is checked as the request leaves, after any
-/// wait for a turn or a socket.
+/// wait for a turn or a socket. One that the hub turns away unread (429) is sent again, under a new
+/// check.
 #[derive(Clone, Debug)]
 pub struct HubWriter(Connection);
 
@@ -44,11 +46,16 @@ impl HubWriter {
     }
 
     async fn send(&self, permit: &Permit, request: Request<'_>) -> Result<Bytes, Error> {
-        guard(
-            permit,
-            self.0.write(&request, &|| permit.check(Instant::now())),
-        )
-        .await?
+        let gate = || permit.check(Instant::now());
+        let mut throttled = 0;
+        loop {
+            let result = guard(permit, self.0.write(&request, &gate)).await?;
+            match result.as_ref().err().and_then(Error::retry_after) {
+                Some(wait) if throttled < THROTTLED_RETRIES => tokio::time::sleep(wait).await,
+                _ => return result,
+            }
+            throttled += 1;
+        }
     }
 }
 

@@ -34,6 +34,17 @@ pub struct AuditEvent {
     pub received: Timestamp,
     pub completed: Timestamp,
     pub refresh: Option<Refresh>,
+    /// For a patch that makes an Application's sync status or health Unknown, the message of the first
+    /// condition that it sets, which may be empty.
+    pub unknown: Option<String>,
+}
+
+fn unknown_in_patch(patch: &Value) -> Option<String> {
+    let status = &patch["status"];
+    let is_unknown =
+        status["sync"]["status"] == "Unknown" || status["health"]["status"] == "Unknown";
+    let message = status["conditions"][0]["message"].as_str();
+    is_unknown.then(|| message.unwrap_or_default().to_owned())
 }
 
 /// What a patch does to the annotation that asks for an Application to be refreshed.
@@ -156,6 +167,7 @@ impl AuditLog {
             received: record.request_received_timestamp,
             completed: record.stage_timestamp,
             refresh: Refresh::in_patch(&record.request_object),
+            unknown: unknown_in_patch(&record.request_object),
         })
     }
 }

@@ -11,6 +11,7 @@ use anyhow::Result;
 
 use crate::argo::{Argo, component};
 use crate::background::Background;
+use crate::gateway::Gateway;
 use crate::http::{self, Response};
 use crate::link::Link;
 use crate::port::Port;
@@ -63,6 +64,7 @@ pub struct ControllerBuilder {
     host_name: String,
     subcommand: String,
     token: Option<String>,
+    gateway: Option<Gateway>,
     args: Vec<String>,
     env: Vec<(String, String)>,
 }
@@ -75,6 +77,7 @@ impl ControllerBuilder {
             host_name: format!("{NAME}-0"),
             subcommand: "controller".to_owned(),
             token: None,
+            gateway: None,
             args: Vec::new(),
             env: Vec::new(),
         }
@@ -120,6 +123,12 @@ impl ControllerBuilder {
         self
     }
 
+    /// Reaches the hub through `gateway`.
+    pub fn through(mut self, gateway: &Gateway) -> Self {
+        self.gateway = Some(gateway.clone());
+        self
+    }
+
     /// Runs another `tiphys` command that takes the controller's flags, such as `shadow`.
     pub fn subcommand(mut self, name: &str) -> Self {
         name.clone_into(&mut self.subcommand);
@@ -153,7 +162,11 @@ impl ControllerBuilder {
         let (argo, hub) = (&self.argo, self.argo.hub());
         let identity = argo.sandbox().identity(&self.host_name)?;
         let token = self.token.as_ref().unwrap_or(&identity.token);
-        let hub_link = hub.link()?;
+        let hub_link = Link::to(
+            self.gateway
+                .as_ref()
+                .map_or(hub.address(), Gateway::address),
+        )?;
         let port = Port::reserve()?;
         let address = match self.implementation {
             Implementation::Stock => (Ipv6Addr::LOCALHOST, port.number()).into(),

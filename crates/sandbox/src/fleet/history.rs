@@ -92,6 +92,11 @@ impl History {
             .filter(|event| event.refresh == Some(Refresh::Answered))
     }
 
+    /// The accepted writes that turned an Application Unknown.
+    pub fn unknowns(&self) -> Vec<&AuditEvent> {
+        self.writes().filter(|it| it.unknown.is_some()).collect()
+    }
+
     /// The updates of one replica's Lease by another.
     pub fn evictions(&self) -> Vec<&AuditEvent> {
         let mut holders = HashMap::new();

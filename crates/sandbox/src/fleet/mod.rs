@@ -28,8 +28,15 @@ pub struct Fleet {
     argo: Argo,
     repo: GitRepo,
     automated: bool,
+    has_big: bool,
     clusters: BTreeMap<String, FleetCluster>,
     clusters_ever: usize,
+}
+
+const BIG: &str = "big";
+
+fn config_map(name: &str, value: &str) -> String {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"value": value}}).to_string()
 }
 
 struct FleetCluster {
@@ -56,6 +63,7 @@ impl Fleet {
             argo: argo.clone(),
             repo,
             automated,
+            has_big: false,
             clusters: BTreeMap::new(),
             clusters_ever: 0,
         };
@@ -88,11 +96,36 @@ impl Fleet {
         // Applications that never sync may as well share a folder, and the repo-server is much
         // quicker with few files.
         let count = if self.automated { count } else { 1 };
-        self.repo.commit((0..count).map(|index| {
-            let metadata = json!({"name": format!("map-{index}")});
-            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"value": value}});
-            (format!("{index}/map.json"), map.to_string())
-        }))
+        let file = |folder: String| {
+            let map = config_map(&format!("map-{folder}"), value);
+            (format!("{folder}/map.json"), map)
+        };
+        let folders = (0..count).map(|index| index.to_string());
+        let big = self.has_big.then(|| BIG.to_owned());
+        self.repo.commit(folders.chain(big).map(file))
+    }
+
+    /// Gives each of `clusters` an Application `cN-big` of `objects` ConfigMaps, which syncs by itself.
+    /// [`Self::commit`] changes one of them.
+    pub fn add_big_applications(&mut self, clusters: &[String], objects: usize) -> Result<()> {
+        self.has_big = true;
+        let maps =
+            (1..objects).map(|index| format!("---\n{}\n", config_map(&format!("big-{index}"), "")));
+        self.repo
+            .write(format!("{BIG}/rest.yaml"), maps.collect::<String>())?;
+        self.commit("first")?;
+        for cluster in clusters {
+            let (name, namespace) = (format!("{cluster}-{BIG}"), self.namespace(cluster));
+            let cluster = self.clusters.get_mut(cluster).context("no such cluster")?;
+            let server = &cluster.destination.server;
+            (self
+                .argo
+                .application(&name, &self.repo, BIG, server, &namespace)
+                .automated())
+            .create()?;
+            cluster.applications.push(name);
+        }
+        Ok(())
     }
 
     /// Adds a cluster no larger than the largest of the first, and returns its name.

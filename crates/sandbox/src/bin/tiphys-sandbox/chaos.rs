@@ -10,7 +10,8 @@ use tiphys_sandbox::{Argo, Cluster, Implementation, Sandbox};
 use crate::build::Binary;
 use crate::progress::{Step, step};
 
-/// Kills, pauses and cuts off real replicas, and checks the audit log for overlaps and gaps.
+/// Kills, pauses and cuts off real replicas, and checks the audit log for overlaps, gaps and
+/// Applications that turn Unknown without a cause.
 #[derive(clap::Args)]
 pub struct ChaosRun {
     /// How long to inject faults.
@@ -22,6 +23,9 @@ pub struct ChaosRun {
     /// The longest that a request for a refresh may wait, in seconds.
     #[arg(long, default_value_t = 15, value_name = "SECONDS")]
     bound: u64,
+    /// How many objects each of the three big Applications has.
+    #[arg(long, default_value_t = 200, value_name = "COUNT")]
+    big_objects: usize,
     /// Run the replicas as a Deployment in dynamic mode instead of as a StatefulSet.
     #[arg(long)]
     dynamic: bool,
@@ -44,6 +48,7 @@ impl ChaosRun {
                 &Argo::install(&Cluster::start(&sandbox)?, "argocd")?,
                 &tiphys,
                 workload,
+                self.big_objects,
                 seed,
             )
         })?;

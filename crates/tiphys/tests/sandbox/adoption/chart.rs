@@ -111,6 +111,10 @@ fn the_chart_refuses_missing_or_mistyped_values_and_carries_the_alerts() -> Resu
     let found = |pointer| Vec::from_iter(objects.iter().filter_map(|it| it.pointer(pointer)));
     assert!(objects.iter().all(|it| it.kind() != "ServiceAccount"));
     assert_eq!(found("/subjects/0/name"), ["theirs"; 2]);
+    assert_eq!(
+        found("/spec/rules/0/subjects/0/serviceAccount/name"),
+        ["theirs"]
+    );
     assert_eq!(found("/spec/template/spec/serviceAccountName"), ["theirs"]);
     assert_eq!(
         found("/spec/template/spec/initContainers/0/name"),

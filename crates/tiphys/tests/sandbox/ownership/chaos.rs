@@ -15,7 +15,7 @@ fn faults_cause_no_overlap_and_no_lasting_gap() -> Result<()> {
     const BOUND: Duration = Duration::from_secs(45);
     const SEED: u64 = 1;
 
-    let mut chaos = Chaos::start(&Argo::start()?, &tiphys(), Workload::StatefulSet, SEED)?;
+    let mut chaos = Chaos::start(&Argo::start()?, &tiphys(), Workload::StatefulSet, 5, SEED)?;
     for fault in [
         Fault::Pause,
         Fault::ClusterChurn,

@@ -5,6 +5,7 @@ mod containment;
 mod failover;
 mod placement;
 mod progress;
+mod slow_hub;
 
 use jiff::Timestamp;
 use tiphys_sandbox::fleet::{Fleet, Replicas, Workload};

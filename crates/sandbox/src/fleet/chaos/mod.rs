@@ -1,16 +1,19 @@
 //! Faults on real processes, one after another, with the audit log as judge.
 
+mod report;
+
 use std::collections::BTreeMap;
-use std::fmt;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{Fleet, Overlap, Replicas, Wait, Workload};
+pub use self::report::Report;
+use super::{Fleet, History, Replicas, Wait, Workload};
 use crate::argo::Argo;
 use crate::controller::Implementation;
+use crate::gateway::{Gateway, Trouble};
 
 const REPLICAS: usize = 3;
 const CLUSTERS: usize = 6;
@@ -19,11 +22,18 @@ const CLUSTER_SIZE: usize = 2;
 const ASKING_PAUSE: Duration = Duration::from_millis(700);
 /// From well inside a lease to well past an eviction.
 const OUTAGE_MILLIS: std::ops::Range<u64> = 3_000..16_000;
+const SLOW_WRITE: Duration = Duration::from_millis(4_500);
+/// How much longer a takeover may be while a slow hub has stretched the replicas' Leases.
+const STRETCH: Duration = Duration::from_secs(10);
+/// The clusters are namespaces of the hub. For this long after its restart they may be unreachable.
+const RECONNECTION: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     /// SIGKILL, then a new pod.
     Kill,
+    /// SIGKILL and a restart in the same pod, three times.
+    RepeatedKills,
     /// SIGTERM, then a new pod.
     Terminate,
     /// SIGSTOP, then SIGCONT.
@@ -33,6 +43,10 @@ pub enum Fault {
     /// One replica's bytes to and from the hub are held back, and then arrive late.
     StallHubLink,
     HubRestart,
+    /// Each write to the hub takes 4.5 s.
+    SlowHub,
+    /// The hub answers four requests in five with 429.
+    ThrottledHub,
     RollingRestart,
     /// One cluster is removed and another added.
     ClusterChurn,
@@ -43,13 +57,16 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 13] = [
         Self::Kill,
+        Self::RepeatedKills,
         Self::Terminate,
         Self::Pause,
         Self::CutFromHub,
         Self::StallHubLink,
         Self::HubRestart,
+        Self::SlowHub,
+        Self::ThrottledHub,
         Self::RollingRestart,
         Self::ClusterChurn,
         Self::DeleteRecord,
@@ -61,7 +78,10 @@ impl Fault {
 #[derive(Debug, Clone)]
 pub struct Round {
     pub fault: Fault,
-    /// When the fault began, or, if it took the hub down, when the hub was back.
+    pub began: Timestamp,
+    /// Added to the bound on its waits.
+    pub allowance: Duration,
+    /// When the fault began, or, if it was the hub's, when the hub was well again.
     pub clock_start: Timestamp,
     /// The longest that a request for a refresh waited after `clock_start`.
     pub longest: Option<Wait>,
@@ -78,6 +98,7 @@ impl Round {
 pub struct Chaos {
     replicas: Replicas,
     fleet: Fleet,
+    gateway: Gateway,
     random: fastrand::Rng,
     start: Timestamp,
     /// Kept up as we go, because the record of a removed cluster is removed too.
@@ -87,21 +108,27 @@ pub struct Chaos {
 }
 
 impl Chaos {
-    /// Restarts the hub of `argo`, so that must not be a shared one.
+    /// Restarts the hub of `argo`, so that must not be a shared one. Half of the clusters get an
+    /// Application of `big_objects` objects.
     pub fn start(
         argo: &Argo,
         implementation: &Implementation,
         workload: Workload,
+        big_objects: usize,
         seed: u64,
     ) -> Result<Self> {
         let start = Timestamp::now();
-        let fleet = Fleet::automated(argo, &[CLUSTER_SIZE; CLUSTERS])?;
-        let replicas = Replicas::start(argo.controller(implementation), workload, REPLICAS)?;
+        let mut fleet = Fleet::automated(argo, &[CLUSTER_SIZE; CLUSTERS])?;
+        fleet.add_big_applications(&fleet.clusters()[..CLUSTERS / 2], big_objects)?;
+        let gateway = Gateway::to(argo.hub())?;
+        let template = argo.controller(implementation).through(&gateway);
+        let replicas = Replicas::start(template, workload, REPLICAS)?;
         argo.wait_all("Synced", Argo::is_synced)?;
         let (records, random) = (fleet.records()?, fastrand::Rng::with_seed(seed));
         Ok(Self {
             replicas,
             fleet,
+            gateway,
             random,
             start,
             records,
@@ -115,7 +142,7 @@ impl Chaos {
     }
 
     /// Every fault once, in an order that depends on the seed.
-    pub fn shuffled_faults(&mut self) -> [Fault; 10] {
+    pub fn shuffled_faults(&mut self) -> [Fault; 13] {
         let mut faults = Fault::ALL;
         self.random.shuffle(&mut faults);
         faults
@@ -146,11 +173,15 @@ impl Chaos {
         // Somewhere among the syncs that the commit starts.
         sleep(Duration::from_millis(self.random.u64(0..1500)));
 
-        let mut clock_start = Timestamp::now();
+        let leases = self.fleet.argo().leases().list()?;
+        let is_stretched =
+            (leases.iter()).any(|it| it["metadata"]["annotations"]["tiphys/format"] == "2");
+        let began = Timestamp::now();
         self.apply(fault)?;
-        if fault == Fault::HubRestart {
-            clock_start = Timestamp::now();
-        }
+        let clock_start = match fault {
+            Fault::HubRestart | Fault::SlowHub | Fault::ThrottledHub => Timestamp::now(),
+            _ => began,
+        };
         self.fleet.census()?;
         drop(asking);
 
@@ -177,6 +208,12 @@ impl Chaos {
             .max_by_key(|wait| wait.length_after(clock_start));
         Ok(Round {
             fault,
+            began,
+            allowance: if is_stretched {
+                STRETCH
+            } else {
+                Duration::ZERO
+            },
             clock_start,
             longest,
         })
@@ -190,6 +227,20 @@ impl Chaos {
             Fault::Kill => {
                 victim.kill();
                 self.replicas.replace(index)?;
+            }
+            Fault::RepeatedKills => {
+                for _ in 0..3 {
+                    victim.restart()?;
+                    sleep(outage / 4);
+                }
+            }
+            Fault::SlowHub | Fault::ThrottledHub => {
+                self.gateway.set(match fault {
+                    Fault::SlowHub => Trouble::SlowWrites(SLOW_WRITE),
+                    _ => Trouble::Throttled(80),
+                });
+                sleep(outage + STRETCH);
+                self.gateway.set(Trouble::None);
             }
             Fault::Terminate => drop(self.replicas.restart(index)?),
             Fault::Pause => {
@@ -234,6 +285,39 @@ impl Chaos {
         Ok(())
     }
 
+    /// Applications that turned Unknown without a cause, and replicas evicted for the hub's slowness.
+    fn needless_alarms(&self, history: &History) -> Vec<String> {
+        let during = |faults: &[Fault], after: SignedDuration, at: Timestamp| {
+            let mut rounds = self.rounds.iter().filter(|it| faults.contains(&it.fault));
+            rounds.any(|round| (round.began..round.clock_start + after).contains(&at))
+        };
+        let unknowns = history.unknowns().into_iter().filter_map(|write| {
+            let (name, at, message) = (&write.name, write.received, write.unknown.as_ref()?);
+            let has_cause = !message.is_empty() && during(&[Fault::HubRestart], RECONNECTION, at);
+            (!has_cause)
+                .then(|| format!("{name} turned Unknown without a cause at {at}: {message}"))
+        });
+        let slow = [Fault::SlowHub, Fault::ThrottledHub];
+        let evictions = (history.evictions().into_iter())
+            .filter(|write| during(&slow, SignedDuration::ZERO, write.received))
+            // The victim of an earlier fault is rightly evicted, and renews no more.
+            .filter(|write| {
+                history.lease_writes().any(|it| {
+                    it.name == write.name
+                        && it.user != write.user
+                        && it.verb == "update"
+                        && during(&slow, SignedDuration::ZERO, it.received)
+                })
+            })
+            .map(|write| {
+                format!(
+                    "{} was evicted on a slow hub at {}",
+                    write.name, write.received
+                )
+            });
+        unknowns.chain(evictions).collect()
+    }
+
     /// Checks that a last commit is deployed everywhere, and then judges the whole run.
     /// `bound` is the longest that a request for a refresh may wait.
     pub fn finish(self, bound: Duration) -> Result<Report> {
@@ -250,6 +334,7 @@ impl Chaos {
                     && application["status"]["sync"]["revision"] == *revision
             });
         let history = self.fleet.history(self.start)?;
+        let needless = self.needless_alarms(&history);
         Ok(Report {
             bound,
             writes: history.writes().count(),
@@ -258,80 +343,10 @@ impl Chaos {
             other_violations: self
                 .failures
                 .into_iter()
+                .chain(needless)
                 .chain(deployed.err().map(|error| format!("{error:#}")))
                 .collect(),
             rounds: self.rounds,
         })
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct Report {
-    pub rounds: Vec<Round>,
-    pub bound: Duration,
-    /// To Applications, by replicas.
-    pub writes: usize,
-    pub changes_of_writer: usize,
-    pub overlaps: Vec<Overlap>,
-    other_violations: Vec<String>,
-}
-
-impl Report {
-    pub fn violations(&self) -> Vec<String> {
-        let gaps = self
-            .rounds
-            .iter()
-            .filter(|round| round.gap() > self.bound)
-            .filter_map(|round| {
-                let (application, gap) = (&round.longest.as_ref()?.application, round.gap());
-                Some(format!(
-                    "{application} waited {gap:.1?} after {:?} at {}",
-                    round.fault, round.clock_start
-                ))
-            });
-        self.overlaps
-            .iter()
-            .map(Overlap::to_string)
-            .chain(gaps)
-            .chain(self.other_violations.clone())
-            .collect()
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "| Fault | Injected | Longest wait for a refresh |\n|---|---|---|"
-        )?;
-        for fault in Fault::ALL {
-            let gaps = || {
-                self.rounds
-                    .iter()
-                    .filter(|round| round.fault == fault)
-                    .map(Round::gap)
-            };
-            if let Some(longest) = gaps().max() {
-                writeln!(
-                    f,
-                    "| {fault:?} | {} | {:.1} s |",
-                    gaps().count(),
-                    longest.as_secs_f64()
-                )?;
-            }
-        }
-        let violations = self.violations();
-        writeln!(
-            f,
-            "\n{} faults, {} writes to Applications, {} changes of writer. Violations, with a bound of {} s: {}",
-            self.rounds.len(),
-            self.writes,
-            self.changes_of_writer,
-            self.bound.as_secs(),
-            violations.len()
-        )?;
-        violations
-            .iter()
-            .try_for_each(|violation| writeln!(f, "- {violation}"))
     }
 }
