@@ -353,6 +353,28 @@ mod tests {
         );
     }
 
+    /// The Leases of release 0.1.0 after a split, a crash and a SIGTERM, with a canary beside.
+    #[test]
+    fn what_the_first_release_stored_is_read_and_written_whole() {
+        let lines = include_str!("../fixtures/format-1.jsonl").lines();
+        assert_eq!(lines.clone().count(), 8);
+        for line in lines {
+            let (stored, lease) = (
+                decode(line.as_bytes()).unwrap(),
+                line.parse::<Value>().unwrap(),
+            );
+            let written = encode(stored.name, Some(stored.version), &stored.content);
+            for part in [
+                "/metadata/annotations",
+                "/metadata/labels",
+                "/metadata/uid",
+                "/spec",
+            ] {
+                assert_eq!(written.pointer(part), lease.pointer(part));
+            }
+        }
+    }
+
     #[test]
     fn only_a_longer_term_takes_format_2() {
         let lease = |format: &str, identity: String| json!({FORMAT_KEY: format, REPLICA: identity, NOTES: "", LOADS: ""});
