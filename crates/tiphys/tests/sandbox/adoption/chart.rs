@@ -229,12 +229,13 @@ fn the_chart_does_without_the_values_that_the_first_release_lacked() -> Result<(
             "mode": "sole", "rbac": {"create": null}, "image": {"digest": null},
             "argocd": {"sentinel": null, "redisSecret": {"usernameKey": null}},
             "podMonitor": {"enabled": true, "namespace": null, "job": null},
-            "serviceMonitor": null, "dashboard": null, "topologySpreadConstraints": null,
+            "serviceMonitor": null, "dashboard": null, "flowSchema": null,
+            "topologySpreadConstraints": null,
             "podSecurityContext": null, "containerSecurityContext": null,
         }),
     )?;
     assert!(
-        ["PodMonitor", "Role", "ClusterRole"]
+        ["PodMonitor", "Role", "ClusterRole", "FlowSchema"]
             .iter()
             .all(|it| kinds(&objects).contains(it))
     );
@@ -261,7 +262,16 @@ fn the_addon_gives_rights_and_alerts_from_under_an_umbrella_chart() -> Result<()
     std::fs::create_dir(helm.folder().join("charts"))?;
     std::os::unix::fs::symlink(CHART, helm.folder().join("charts/tiphys"))?;
     let objects = parse_yaml(&helm.args(["template", "argocd", "."]).run()?.success()?)?;
-    assert_eq!(kinds(&objects), ["PrometheusRule", "Role", "RoleBinding"]);
+    assert_eq!(
+        kinds(&objects),
+        [
+            "FlowSchema",
+            "PriorityLevelConfiguration",
+            "PrometheusRule",
+            "Role",
+            "RoleBinding"
+        ]
+    );
     assert_eq!(
         objects.iter().find_map(|it| it.pointer("/subjects/0/name")),
         Some(&json!(NAME))
