@@ -3,9 +3,12 @@
 use serde_json::Value;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Directives, Health, HealthStatus};
-use tiphys_object::Manifest;
+use tiphys_object::{Manifest, ObjectKey};
 
 use crate::Assessor;
+
+/// How many resources the message of an unhealthy Application names.
+const MAX_CAUSES: usize = 3;
 
 /// What one managed resource means for its Application's health. It depends only on the pair and
 /// the settings, so it can be remembered with the pair's diff.
@@ -88,6 +91,41 @@ pub fn application_health<'a>(
     worst.unwrap_or(without_live)
 }
 
+/// The message of an Application whose health is `status`: the resources that make it so.
+pub fn health_cause<'a>(
+    status: HealthStatus,
+    resources: impl IntoIterator<Item = (&'a ObjectKey, &'a Contribution)>,
+) -> String {
+    let is_cause = |resource: &Contribution| {
+        status != HealthStatus::Healthy && resource.role == Role::Live(status)
+    };
+    let mut causes = resources
+        .into_iter()
+        .filter(|(_, resource)| is_cause(resource));
+    let name = |(key, _): (&ObjectKey, _)| {
+        let within = |part: &str| {
+            if part.is_empty() {
+                String::new()
+            } else {
+                format!("{part}/")
+            }
+        };
+        format!(
+            "{}{}:{}{}",
+            within(&key.group),
+            key.kind,
+            within(&key.namespace),
+            key.name
+        )
+    };
+    let named: Vec<_> = causes.by_ref().take(MAX_CAUSES).map(name).collect();
+    match (named.join(", "), causes.count()) {
+        (none, _) if none.is_empty() => none,
+        (named, 0) => format!("Caused by {named}"),
+        (named, more) => format!("Caused by {named} and {more} more"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use HealthStatus::*;
@@ -129,6 +167,28 @@ mod tests {
         check(
             &[claim("Lost", json!({})), claim("Pending", json!({}))],
             Degraded,
+        );
+    }
+
+    #[test]
+    fn the_message_names_three_of_the_worst_resources() {
+        let live = |status| Contribution {
+            role: Role::Live(status),
+            ..Contribution::default()
+        };
+        let (web, node) = (
+            ObjectKey::new("apps", "Deployment", "shop", "web"),
+            ObjectKey::new("", "Node", "", "a"),
+        );
+        let (bad, good) = (live(Degraded), live(Healthy));
+        assert_eq!(health_cause(Healthy, [(&web, &good)]), "");
+        assert_eq!(
+            health_cause(Degraded, [(&node, &good), (&web, &bad)]),
+            "Caused by apps/Deployment:shop/web"
+        );
+        assert_eq!(
+            health_cause(Degraded, [(&node, &bad); 5]),
+            "Caused by Node:a, Node:a, Node:a and 2 more"
         );
     }
 

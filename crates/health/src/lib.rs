@@ -9,6 +9,6 @@ mod builtin;
 mod lua;
 mod scripts;
 
-pub use application::{Contribution, application_health};
+pub use application::{Contribution, application_health, health_cause};
 pub use assessor::{AssessError, Assessor};
 pub use scripts::{LoadError, Scripts};

@@ -112,24 +112,22 @@ fn workflow(workflow: &Value) -> Health {
     Health::new(status, message(&workflow["status"]))
 }
 
-/// Like Argo CD's `getBatchv1JobHealth`, this reads the status of no condition but Suspended. So a
-/// Job that was suspended and resumed is Healthy while it still runs.
+/// A Job that was resumed keeps its Suspended condition, as False.
 fn job(job: &Value) -> Health {
-    let last = |types: &[&str]| {
-        let mut conditions = conditions(job).iter();
-        conditions.rfind(|condition| types.contains(&condition.str_at(&["type"])))
-    };
-    if let Some(failed) = last(&["Failed"]) {
-        Health::new(Degraded, message(failed))
-    } else if last(&["Suspended"]).is_some_and(|suspended| suspended["status"] == "True") {
-        Health::new(Suspended, "")
-    } else if let Some(ended) = last(&["Complete", "Suspended"]) {
-        Health::new(Healthy, message(ended))
-    } else {
-        Health::new(Progressing, "")
-    }
+    let verdicts = [
+        ("Failed", Degraded),
+        ("Complete", Healthy),
+        ("Suspended", Suspended),
+    ];
+    let verdict = verdicts.into_iter().find_map(|(name, status)| {
+        let holds = condition(job, name).filter(|condition| condition["status"] == "True")?;
+        Some(Health::new(status, message(holds)))
+    });
+    verdict.unwrap_or_else(|| Health::new(Progressing, ""))
 }
 
+/// The controller writes AbleToScale first, and ScalingActive whatever that says. ScalingDisabled
+/// only means that somebody has scaled the target to zero.
 fn autoscaler(autoscaler: &Value) -> Health {
     let annotated: Vec<Value>;
     let conditions = match autoscaler.annotation("autoscaling.alpha.kubernetes.io/conditions") {
@@ -139,16 +137,26 @@ fn autoscaler(autoscaler: &Value) -> Health {
         }
         _ => conditions(autoscaler),
     };
-    let verdict = |condition: &Value| {
+    let is_broken = |condition: &&Value| {
         let field = |name| condition.str_at(&[name]);
-        let status = match (field("type"), field("status"), field("reason")) {
-            ("AbleToScale", _, "FailedGetScale" | "FailedUpdateScale")
-            | ("ScalingActive", _, "FailedGetResourceMetric" | "InvalidSelector") => Degraded,
-            ("AbleToScale" | "ScalingLimited", "True", _) => Healthy,
-            _ => return None,
-        };
-        Some(Health::new(status, message(condition)))
+        match (field("type"), field("status"), field("reason")) {
+            ("AbleToScale", _, reason) => reason.starts_with("Failed"),
+            ("ScalingActive", "False", reason) => reason != "ScalingDisabled",
+            _ => false,
+        }
     };
-    let first = conditions.iter().find_map(verdict);
-    first.unwrap_or_else(|| Health::new(Progressing, "Waiting to Autoscale"))
+    let is_working = |condition: &&Value| {
+        matches!(
+            condition.str_at(&["type"]),
+            "AbleToScale" | "ScalingLimited"
+        ) && condition["status"] == "True"
+    };
+    match (
+        conditions.iter().find(is_broken),
+        conditions.iter().find(is_working),
+    ) {
+        (Some(broken), _) => Health::new(Degraded, message(broken)),
+        (None, Some(working)) => Health::new(Healthy, message(working)),
+        (None, None) => Health::new(Progressing, "Waiting to Autoscale"),
+    }
 }

@@ -1,18 +1,28 @@
 //! The health of a Pod.
 
 use serde_json::Value;
-use tiphys_argocd::Health;
 use tiphys_argocd::HealthStatus::{Degraded, Healthy, Progressing, Unknown};
+use tiphys_argocd::{Directives, Health};
 use tiphys_object::Manifest;
 
 use super::{condition, message};
 
+const IGNORE_RESTART_POLICY: &str = "argocd.argoproj.io/ignore-restart-policy";
+
 /// A Pod that runs to completion is Progressing until it has, because it may be a hook, and a
 /// Degraded hook would fail its sync over a passing pull error.
 pub(super) fn pod(pod: &Value) -> Health {
-    let policy = pod.str_at(&["spec", "restartPolicy"]);
+    let policy = match pod.annotation(IGNORE_RESTART_POLICY) {
+        Some("true") if !pod.is_hook() => "Always",
+        _ => pod.str_at(&["spec", "restartPolicy"]),
+    };
+    let init = pod.list_at(&["status", "initContainerStatuses"]);
     let containers = pod.list_at(&["status", "containerStatuses"]);
-    let stuck: Vec<_> = containers.iter().filter_map(stuck_because).collect();
+    let stuck: Vec<_> = init
+        .iter()
+        .chain(containers)
+        .filter_map(stuck_because)
+        .collect();
     if policy == "Always" && !stuck.is_empty() {
         return Health::new(Degraded, stuck.join(", "));
     }
@@ -21,7 +31,6 @@ pub(super) fn pod(pod: &Value) -> Health {
     let has_crashed = |container: &Value| container.at(&["lastState", "terminated"]).is_some();
     let status = match (pod.str_at(&["status", "phase"]), policy) {
         ("Failed", _) if stated.is_empty() => {
-            let init = pod.list_at(&["status", "initContainerStatuses"]);
             let cause = init.iter().chain(containers).find_map(failed_because);
             return Health::new(Degraded, cause.unwrap_or_default());
         }
@@ -38,7 +47,10 @@ pub(super) fn pod(pod: &Value) -> Health {
 fn stuck_because(container: &Value) -> Option<&str> {
     let waiting = container.at(&["state", "waiting"])?;
     let reason = waiting.str_at(&["reason"]);
-    (reason.starts_with("Err") || reason.ends_with("Error") || reason.ends_with("BackOff"))
+    (reason.starts_with("Err")
+        || reason.ends_with("Error")
+        || reason.ends_with("BackOff")
+        || reason == "InvalidImageName")
         .then(|| message(waiting))
 }
 

@@ -56,7 +56,8 @@ fn replica_sets_and_daemon_sets_wait_for_their_pods() {
         "DaemonSet",
         r#"
         status: {} => Progressing Waiting for rollout to finish: observed daemon set generation less than desired generation
-        spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, desiredNumberScheduled: 2} => Healthy daemon set 0 out of 2 new pods have been updated
+        spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, desiredNumberScheduled: 2, numberAvailable: 2} => Healthy daemon set 0 out of 2 new pods have been updated
+        spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, desiredNumberScheduled: 2} => Progressing Waiting for daemon set "web" rollout to finish: 0 of 2 updated pods are available...
         status: {observedGeneration: 1, desiredNumberScheduled: 2} => Progressing Waiting for daemon set "web" rollout to finish: 0 out of 2 new pods have been updated...
         status: {observedGeneration: 1, desiredNumberScheduled: 2, updatedNumberScheduled: 2} => Progressing Waiting for daemon set "web" rollout to finish: 0 of 2 updated pods are available...
         status: {observedGeneration: 1} => Healthy"#,
@@ -71,6 +72,7 @@ fn a_stateful_set_is_judged_by_its_update_strategy() {
         r#"
         status: {} => Progressing Waiting for statefulset spec update to be observed...
         spec: {replicas: 3}, status: {observedGeneration: 1, readyReplicas: 1} => Progressing Waiting for 2 pods to be ready...
+        spec: {replicas: 1, minReadySeconds: 30}, status: {observedGeneration: 1, readyReplicas: 1} => Progressing Waiting for 1 pods to be ready...
         spec: {replicas: 3, updateStrategy: {type: RollingUpdate, rollingUpdate: {partition: 1}}}, status: {observedGeneration: 1, readyReplicas: 3} => Progressing Waiting for partitioned roll out to finish: 0 out of 2 new pods have been updated...
         spec: {replicas: 3, updateStrategy: {type: RollingUpdate, rollingUpdate: {}}}, status: {observedGeneration: 1, readyReplicas: 3} => Healthy partitioned roll out complete: 0 new pods have been updated...
         spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, readyReplicas: 3} => Healthy statefulset has 3 ready pods
@@ -86,6 +88,8 @@ fn only_a_pod_that_always_restarts_is_degraded_by_a_waiting_container() {
         "Pod",
         r#"
         spec: {restartPolicy: Always}, status: {containerStatuses: [{state: {waiting: {reason: ErrImagePull, message: a}}}, {state: {waiting: {reason: CrashLoopBackOff, message: b}}}]} => Degraded a, b
+        spec: {restartPolicy: Always}, status: {phase: Pending, initContainerStatuses: [{state: {waiting: {reason: CrashLoopBackOff, message: a}}}], containerStatuses: [{state: {waiting: {reason: PodInitializing}}}]} => Degraded a
+        spec: {restartPolicy: Always}, status: {phase: Pending, containerStatuses: [{state: {waiting: {reason: InvalidImageName, message: a}}}]} => Degraded a
         spec: {restartPolicy: Never}, status: {phase: Pending, containerStatuses: [{state: {waiting: {reason: ErrImagePull}}}]} => Progressing
         spec: {restartPolicy: Always}, status: {phase: Running, conditions: [{type: Ready, status: "True"}]} => Healthy
         spec: {restartPolicy: Always}, status: {phase: Running, containerStatuses: [{lastState: {terminated: {}}}]} => Degraded
@@ -99,15 +103,30 @@ fn only_a_pod_that_always_restarts_is_degraded_by_a_waiting_container() {
 }
 
 #[test]
-fn a_job_ends_with_any_final_condition_whatever_its_status() {
+fn a_pod_can_ask_to_be_judged_as_if_it_always_restarted() {
+    let check = |hook: Option<&str>, expected| {
+        let pod = serde_json::json!({
+            "metadata": {"annotations": {"argocd.argoproj.io/ignore-restart-policy": "true", "argocd.argoproj.io/hook": hook}},
+            "spec": {"restartPolicy": "Never"},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+        });
+        assert_eq!(super::pod::pod(&pod).status.unwrap().as_str(), expected);
+    };
+    check(None, "Healthy");
+    check(Some("Sync"), "Progressing");
+}
+
+#[test]
+fn a_job_ends_only_with_a_final_condition_that_is_true() {
     check(
         "batch/v1",
         "Job",
         r#"
         status: {} => Progressing
-        status: {conditions: [{type: Complete, message: a}, {type: Failed, status: "False", message: b}]} => Degraded b
-        status: {conditions: [{type: Suspended, status: "True", message: a}]} => Suspended
-        status: {conditions: [{type: Suspended, status: "False", message: resumed}]} => Healthy resumed"#,
+        status: {conditions: [{type: FailureTarget, status: "True"}, {type: Failed, status: "True", message: a}]} => Degraded a
+        status: {conditions: [{type: Suspended, status: "False"}, {type: Complete, status: "True", message: a}]} => Healthy a
+        status: {conditions: [{type: Suspended, status: "True", message: a}]} => Suspended a
+        status: {conditions: [{type: Suspended, status: "False", message: resumed}]} => Progressing"#,
     );
 }
 
@@ -118,8 +137,11 @@ fn the_remaining_kinds_follow_one_field() {
         "HorizontalPodAutoscaler",
         r#"
         status: {} => Progressing Waiting to Autoscale
-        status: {conditions: [{type: AbleToScale, status: "True", message: a}, {type: ScalingActive, reason: InvalidSelector}]} => Healthy a
-        status: {conditions: [{type: ScalingActive, reason: InvalidSelector, message: b}]} => Degraded b"#,
+        status: {conditions: [{type: AbleToScale, status: "True", message: a}, {type: ScalingActive, status: "True"}, {type: ScalingLimited, status: "False"}]} => Healthy a
+        status: {conditions: [{type: AbleToScale, status: "True", message: a}, {type: ScalingActive, status: "False", reason: ScalingDisabled}]} => Healthy a
+        status: {conditions: [{type: AbleToScale, status: "True"}, {type: ScalingActive, status: "False", reason: FailedGetResourceMetric, message: b}]} => Degraded b
+        status: {conditions: [{type: AbleToScale, status: "True"}, {type: ScalingActive, status: "False", reason: AmbiguousSelector, message: b}]} => Degraded b
+        status: {conditions: [{type: AbleToScale, status: "False", reason: FailedGetScale, message: a}, {type: ScalingLimited, status: "True"}]} => Degraded a"#,
     );
     check(
         "v1",

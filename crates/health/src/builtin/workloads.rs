@@ -75,14 +75,15 @@ pub(super) fn daemon_set(object: &Value) -> Health {
             format!("Waiting for daemon set {name:?} rollout to finish: {detail}"),
         )
     };
+    let on_delete = object["spec"]["updateStrategy"]["type"] == "OnDelete";
     if is_stale(object) {
         unobserved("daemon set")
-    } else if object["spec"]["updateStrategy"]["type"] == "OnDelete" {
+    } else if on_delete && available >= wanted {
         Health::new(
             Healthy,
             format!("daemon set {updated} out of {wanted} new pods have been updated"),
         )
-    } else if updated < wanted {
+    } else if updated < wanted && !on_delete {
         waiting(format!(
             "{updated} out of {wanted} new pods have been updated..."
         ))
@@ -96,10 +97,12 @@ pub(super) fn daemon_set(object: &Value) -> Health {
 }
 
 pub(super) fn stateful_set(object: &Value) -> Health {
-    let [ready, updated, current] = counts(
-        object,
-        ["readyReplicas", "updatedReplicas", "currentReplicas"],
-    );
+    // With `minReadySeconds`, a Pod counts only once it has stayed ready for that long.
+    let ready = match count(&object["spec"]["minReadySeconds"]) {
+        Some(1..) => "availableReplicas",
+        _ => "readyReplicas",
+    };
+    let [ready, updated, current] = counts(object, [ready, "updatedReplicas", "currentReplicas"]);
     let wanted = wanted(object);
     let strategy = &object["spec"]["updateStrategy"];
     let [old, new] =

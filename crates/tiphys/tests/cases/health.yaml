@@ -72,7 +72,7 @@ daemon-sets-and-replica-sets:
       sync: {}
     - status:
         DaemonSet/agent: {observedGeneration: 1, desiredNumberScheduled: 2, updatedNumberScheduled: 1}
-        DaemonSet/on-delete: {observedGeneration: 1, desiredNumberScheduled: 2}
+        DaemonSet/on-delete: {observedGeneration: 1, desiredNumberScheduled: 2, numberAvailable: 2}
         ReplicaSet/web: {observedGeneration: 1}
       refresh: normal
     - status:
@@ -101,6 +101,7 @@ pods:
       until: {"tree.nodes[Pod/exited].health.message": container "main" failed with exit code 2}
 
 jobs:
+  kept: {"tree.nodes[Job/paused].health.message": A suspended Job's message}
   steps:
     - git: {Job/passes: {}, Job/fails: {}, Job/paused: {spec: {suspend: true}}}
       sync: {}
