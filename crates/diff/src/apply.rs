@@ -1,13 +1,13 @@
 //! What to send to apply an object. None of it needs a schema from the cluster.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tiphys_argocd::names::annotation::LAST_APPLIED;
 use tiphys_object::Manifest;
 
 use crate::json_merge::{self, View};
+pub use crate::managers::{migration_patch, own_client_side_managers, takeover_patch};
 use crate::schema::builtin;
-use crate::structured::is_entry_of;
-use crate::{FIELD_MANAGER, Fields, MissingMergeKey, last_applied, strategic};
+use crate::{Fields, MissingMergeKey, kinds, last_applied, strategic};
 
 /// The body of a client-side apply to an object that exists.
 #[derive(Clone, PartialEq)]
@@ -68,7 +68,7 @@ pub fn patch(target: &Value, live: &Value) -> Result<Option<Patch>, ApplyError> 
     let of = builtin::type_of(target)
         .cloned()
         .or_else(|| is_extension.then(builtin::metadata_only));
-    let (kind, body) = match of {
+    let (kind, mut body) = match of {
         Some(of) => (
             PatchKind::Strategic,
             strategic::three_way(base.as_ref(), wanted, live, &of)?,
@@ -78,78 +78,27 @@ pub fn patch(target: &Value, live: &Value) -> Result<Option<Patch>, ApplyError> 
             json_merge::three_way(base.as_ref(), wanted, Some(live), View::Whole),
         ),
     };
+    if let Some(base) = base.as_ref().filter(|_| target.is_kind("", "Secret")) {
+        remove_dropped_secret_keys(&mut body, base, target, live);
+    }
+    // Stock records the live status under `RespectIgnoreDifferences`. It is not ours to remove.
+    if !wanted.contains_key("status") {
+        body.remove("status");
+    }
     Ok((!body.is_empty()).then(|| Patch {
         kind,
         body: body.into(),
     }))
 }
 
-/// The managers that own the last-applied annotation, and so have applied client-side.
-pub fn last_applied_managers(live: &Value) -> Vec<&str> {
-    let field = format!("f:{LAST_APPLIED}");
-    let owns = |entry: &&Value| {
-        entry["operation"] == "Update"
-            && entry
-                .at(&["fieldsV1", "f:metadata", "f:annotations", &field])
-                .is_some()
-    };
-    let entries = live.list_at(&["metadata", "managedFields"]).iter();
-    entries
-        .filter(owns)
-        .map(|entry| entry.str_at(&["manager"]))
-        .collect()
-}
-
-/// The JSON patch that hands the fields of client-side `managers` to our server-side apply, so that
-/// it can remove them. It fails with a conflict if `live` is out of date. `None` if they own nothing.
-pub fn migration_patch(live: &Value, managers: &[&str]) -> Option<Value> {
-    let before = live.list_at(&["metadata", "managedFields"]);
-    let mut entries = before.to_vec();
-    for manager in managers {
-        hand_over(&mut entries, manager);
-    }
-    (entries != before).then(|| {
-        json!([
-            {"op": "replace", "path": "/metadata/managedFields", "value": entries},
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": live.resource_version()},
-        ])
-    })
-}
-
-fn hand_over(entries: &mut Vec<Value>, manager: &str) {
-    let is_theirs = |entry: &Value| is_entry_of(entry, manager, "Update");
-    let ours = entries
-        .iter()
-        .position(|entry| is_entry_of(entry, FIELD_MANAGER, "Apply"));
-    let Some(place) = ours.or_else(|| entries.iter().position(is_theirs)) else {
-        return;
-    };
-    let mut heir = std::mem::take(&mut entries[place]);
-    heir.set_at(&["manager"], FIELD_MANAGER.into());
-    heir.set_at(&["operation"], "Apply".into());
-    // Fields recorded under another version cannot be carried over, and are left without an owner.
-    let same_version = entries
-        .iter()
-        .find(|entry| is_theirs(entry) && entry["apiVersion"] == heir["apiVersion"]);
-    if let Some(theirs) = same_version.and_then(|entry| entry["fieldsV1"].as_object())
-        && let Some(Value::Object(ours)) = heir.get_mut("fieldsV1")
-    {
-        unite(ours, theirs);
-        ours.remove(".");
-    }
-    entries[place] = heir;
-    entries.retain(|entry| !is_theirs(entry));
-}
-
-/// An empty map means that the field itself is owned, which beside other entries is spelt `.`.
-fn unite(ours: &mut Fields, theirs: &Fields) {
-    if ours.is_empty() != theirs.is_empty() {
-        ours.insert(".".into(), Map::new().into());
-    }
-    for (step, inner) in theirs {
-        match (ours.get_mut(step), inner) {
-            (Some(Value::Object(ours)), Value::Object(theirs)) => unite(ours, theirs),
-            _ => drop(ours.insert(step.clone(), inner.clone())),
+/// `stringData` is never stored, so a key that leaves it has to be taken out of `data`.
+fn remove_dropped_secret_keys(body: &mut Fields, base: &Fields, target: &Value, live: &Fields) {
+    let applied = base.get("stringData").and_then(Value::as_object);
+    let is_live = |key: &&String| live.get("data").is_some_and(|data| data.get(key).is_some());
+    let dropped = applied.into_iter().flat_map(Map::keys).filter(is_live);
+    for key in dropped.filter(|key| !kinds::secret_has_key(target, key)) {
+        if let Value::Object(data) = body.entry("data").or_insert_with(|| Map::new().into()) {
+            data.insert(key.clone(), Value::Null);
         }
     }
 }

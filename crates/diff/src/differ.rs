@@ -8,6 +8,7 @@ use tiphys_argocd::{Application, Directives, IgnoreDifferences, TrackingMethod};
 use tiphys_object::Manifest;
 
 use crate::ignore::{IgnoreRule, remove_ignored};
+use crate::respect::Split;
 use crate::schema::{Type, builtin};
 use crate::typed::{Form, Unknown};
 use crate::{
@@ -147,19 +148,28 @@ impl Differ {
     /// values. The schema is wanted if [`Self::needs_schema`] says so in [`Mode::Legacy`].
     pub fn respect_ignored(
         &self,
-        mut target: Value,
+        target: Value,
         live: &Value,
         schema: Option<&Schema>,
     ) -> Result<Value, DiffError> {
-        let (object, builtin) = (describe(&target), builtin::type_of(&target));
         let of = type_of(&target, schema);
-        let mut compared = live.clone();
-        self.reconcile(&mut target, &mut compared, of);
-        self.ignore(&mut target);
-        self.ignore(&mut compared);
-        respect::restore(&mut target, live, &compared, builtin)
-            .map_err(|cause| DiffError::MergeKey { object, cause })?;
-        Ok(target)
+        let (mut target_rest, mut live_rest) = (target.clone(), live.clone());
+        self.drop_contested(&mut target_rest, &mut live_rest, of);
+        self.remove_ignored(&mut target_rest);
+        self.remove_ignored(&mut live_rest);
+        let target = Split {
+            whole: &target,
+            rest: &target_rest,
+        };
+        let live = Split {
+            whole: live,
+            rest: &live_rest,
+        };
+        Ok(respect::with_live_values(
+            target,
+            live,
+            of.unwrap_or(&Type::Any),
+        ))
     }
 
     fn diff_here(
@@ -229,14 +239,14 @@ impl Differ {
     }
 
     fn prepare(&self, target: &mut Value, live: &mut Value, of: Option<&Type>) {
-        self.reconcile(target, live, of);
+        self.forgive_old_tracking(target, live);
+        self.drop_contested(target, live, of);
         self.normalize(target);
         self.normalize(live);
     }
 
-    /// Removes the differences that can only be seen with both sides at hand.
-    fn reconcile(&self, target: &mut Value, live: &mut Value, of: Option<&Type>) {
-        self.forgive_old_tracking(target, live);
+    /// Removes the fields that differ and that one of the `managedFieldsManagers` owns.
+    fn drop_contested(&self, target: &mut Value, live: &mut Value, of: Option<&Type>) {
         let managers = self.trusted_managers(target, live);
         let of = of.unwrap_or(&Type::Any);
         if !managers.is_empty() && structured::validate(target, of).is_ok() {
@@ -255,7 +265,10 @@ impl Differ {
             return;
         }
         let id = target.annotation(TRACKING_ID).unwrap_or_default();
-        live.set_at(&["metadata", "annotations", TRACKING_ID], id.into());
+        // An id that is there says who owns the object, and who may prune it.
+        if live.annotation(TRACKING_ID).is_none_or(str::is_empty) {
+            live.set_at(&["metadata", "annotations", TRACKING_ID], id.into());
+        }
         if !is_labelled(target) {
             live.remove_at(&["metadata", "labels", label]);
             if typed::is_empty(&live["metadata"]["labels"]) {
@@ -301,13 +314,17 @@ impl Differ {
 
     /// Applies what users configured: ignore rules, then known types.
     fn ignore(&self, object: &mut Value) {
+        self.remove_ignored(object);
+        self.rules.known_types.normalize(object);
+    }
+
+    fn remove_ignored(&self, object: &mut Value) {
         let rules = self
             .own
             .iter()
             .map(|(rule, _)| rule)
             .chain(self.rules.ignored.iter().flatten());
         remove_ignored(object, rules, self.rules.jq_timeout);
-        self.rules.known_types.normalize(object);
     }
 }
 
@@ -333,6 +350,9 @@ impl DryRun<'_> {
                 .ok_or_else(|| DiffError::NoManagedFields(describe(&self.target)))?,
             None => reply,
         };
+        if let Some(of) = self.filter_by.as_ref().or(builtin::type_of(&self.target)) {
+            structured::predict_takeover(&mut predicted, &live, &self.target, of);
+        }
         self.differ.normalize(&mut predicted);
         for side in [&mut live, &mut predicted] {
             self.differ.ignore(side);

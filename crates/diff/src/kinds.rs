@@ -49,6 +49,12 @@ pub(crate) fn normalize_secret(secret: &mut Value) {
     }
 }
 
+pub(crate) fn secret_has_key(secret: &Value, key: &str) -> bool {
+    ["data", "stringData"]
+        .iter()
+        .any(|field| secret.at(&[field, key]).is_some())
+}
+
 /// An API server reorders Endpoints, so both sides are put into one order.
 fn normalize_endpoints(endpoints: &mut Value) {
     let Some(of) =

@@ -17,6 +17,7 @@ mod kinds;
 mod known_types;
 mod last_applied;
 mod legacy;
+mod managers;
 mod mask;
 mod pointer;
 mod respect;

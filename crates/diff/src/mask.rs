@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 use tiphys_argocd::names::annotation::LAST_APPLIED;
-use tiphys_object::Manifest;
+use tiphys_object::{Manifest, secret_fields};
 
 use crate::{kinds, last_applied};
 
@@ -44,18 +44,22 @@ fn mask_last_applied(secret: &mut Value, masked: Option<&Value>) {
 
 /// The distinct values seen so far under each field and key.
 #[derive(Default)]
-struct Masks(HashMap<(&'static str, String), Vec<Value>>);
+struct Masks(HashMap<(String, String), Vec<Value>>);
 
 impl Masks {
     fn apply(&mut self, secret: &mut Value, annotations: &[String]) {
         kinds::normalize_secret(secret);
-        for field in ["data", "stringData"] {
-            match secret.get_mut(field) {
+        for path in secret_fields(secret) {
+            let field = path.join(".");
+            match path
+                .iter()
+                .try_fold(&mut *secret, |value, key| value.get_mut(key))
+            {
                 Some(Value::Object(data)) => data
                     .iter_mut()
-                    .for_each(|(key, value)| self.mask(field, key, value)),
+                    .for_each(|(key, value)| self.mask(&field, key, value)),
                 None | Some(Value::Null) => {}
-                Some(malformed) => self.mask("", field, malformed),
+                Some(malformed) => self.mask("", &field, malformed),
             }
         }
         if let Some(Value::Object(present)) = secret.pointer_mut("/metadata/annotations") {
@@ -68,8 +72,8 @@ impl Masks {
         }
     }
 
-    fn mask(&mut self, field: &'static str, key: &str, value: &mut Value) {
-        let seen = self.0.entry((field, key.into())).or_default();
+    fn mask(&mut self, field: &str, key: &str, value: &mut Value) {
+        let seen = self.0.entry((field.into(), key.into())).or_default();
         let place = seen
             .iter()
             .position(|earlier| earlier == value)

@@ -15,7 +15,7 @@ pub use manifest::Manifest;
 pub use object::{Digest, Object, ParseError};
 pub use quantity::{Quantity, QuantityError};
 pub use redacted::Redacted;
-pub use secret::hide_secrets;
+pub use secret::{hide_secrets, secret_fields};
 
 /// A string that needs no allocation up to 24 bytes, which covers most names and kinds.
 pub type Str = compact_str::CompactString;

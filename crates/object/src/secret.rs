@@ -11,6 +11,25 @@ const MASK: &str = "++++++++";
 /// A shorter value is hidden only where it is quoted, or it would eat parts of ordinary words.
 const MIN_BARE_SECRET_BYTES: usize = 4;
 
+const PUBLIC_FIELDS: [&str; 5] = ["apiVersion", "immutable", "kind", "metadata", "type"];
+const METADATA_FIELDS: [&str; 15] = [
+    "annotations",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "name",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
 /// Hides the values of `objects` that are Secrets. Validation errors and admission webhooks quote
 /// what they refuse, either as it was sent or decoded.
 pub fn hide_secrets<'a>(
@@ -18,9 +37,13 @@ pub fn hide_secrets<'a>(
     objects: impl IntoIterator<Item = &'a Value>,
 ) -> String {
     let secrets = (objects.into_iter()).filter(|object| object.is_kind("", "Secret"));
-    let fields = secrets.flat_map(|secret| ["data", "stringData"].map(|field| secret.get(field)));
-    let values = (fields.flatten().filter_map(Value::as_object)).flat_map(|map| map.values());
-    let mut spellings: Vec<String> = values.flat_map(spellings).collect();
+    let mut spellings = Vec::new();
+    for secret in secrets {
+        for path in secret_fields(secret) {
+            let path: Vec<_> = path.iter().map(String::as_str).collect();
+            add_spellings(secret.at(&path).unwrap_or(&Value::Null), &mut spellings);
+        }
+    }
     // The longest first, in case one value contains another.
     spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
     for spelling in spellings.iter().filter(|spelling| !spelling.is_empty()) {
@@ -31,6 +54,43 @@ pub fn hide_secrets<'a>(
         };
     }
     message
+}
+
+/// The paths of all that may hold a Secret's values: `data`, `stringData`, and whatever Kubernetes
+/// does not know, which is one of those misspelt or wrongly indented.
+pub fn secret_fields(secret: &Value) -> Vec<Vec<String>> {
+    let unknown = |parent: &[&str], known: &[&str]| {
+        let members = secret
+            .at(parent)
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        let names = members
+            .map(|(name, _)| name.as_str())
+            .filter(|name| !known.contains(name));
+        let path = |name| {
+            parent
+                .iter()
+                .copied()
+                .chain([name])
+                .map(str::to_owned)
+                .collect()
+        };
+        names.map(path).collect::<Vec<_>>()
+    };
+    [
+        unknown(&[], &PUBLIC_FIELDS),
+        unknown(&["metadata"], &METADATA_FIELDS),
+    ]
+    .concat()
+}
+
+fn add_spellings(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Object(members) => members.values().for_each(|it| add_spellings(it, found)),
+        Value::Array(items) => items.iter().for_each(|it| add_spellings(it, found)),
+        leaf => found.extend(spellings(leaf)),
+    }
 }
 
 fn spellings(value: &Value) -> Vec<String> {
@@ -68,10 +128,12 @@ mod tests {
             "kind": "Secret",
             "data": {"a": "aHVudGVyMg==", "pin": 90210},
             "stringData": {"b": "two\nlines", "c": "on"},
+            "stringdata": {"d": "misspelt"},
         });
         let check = |message: &str, expected: &str| {
             assert_eq!(hide_secrets(message.into(), [&secret]), expected);
         };
+        check("misspelt!", "++++++++!");
         check("got aHVudGVyMg==", "got ++++++++");
         check("hunter2 is weak", "++++++++ is weak");
         check(r#"value "two\nlines""#, r#"value "++++++++""#);

@@ -6,7 +6,7 @@ use tiphys_argocd::names::annotation::LAST_APPLIED;
 use tiphys_client::{Error, ObjectPath, PatchType, Propagation, Request, redact};
 use tiphys_diff::FIELD_MANAGER;
 use tiphys_diff::apply::{
-    PatchKind, last_applied_managers, migration_patch, object_to_create, patch,
+    PatchKind, migration_patch, object_to_create, own_client_side_managers, patch, takeover_patch,
 };
 use tiphys_object::{Gvk, Manifest};
 use tiphys_ownership::ClusterPermit;
@@ -127,12 +127,10 @@ pub(super) struct Task<'a> {
 
 impl Task<'_> {
     async fn run(&self) -> Result<Applied, ApplyError> {
-        let reconciles = self.options.method != Method::Replace
-            && self.target.str_at(&["apiVersion"]) == "rbac.authorization.k8s.io/v1";
-        let reconciled = if reconciles {
-            Some(self.reconcile_rbac().await?)
-        } else {
-            None
+        let is_rbac = self.target.str_at(&["apiVersion"]) == "rbac.authorization.k8s.io/v1";
+        let reconciled = match self.options.method {
+            Method::ClientSide if is_rbac => Some(self.reconcile_rbac().await?),
+            _ => None,
         };
         let mut applied = match &self.options.method {
             Method::Replace => self.replace().await?,
@@ -237,23 +235,36 @@ impl Task<'_> {
             )
             .into());
         }
-        if let Some(manager) = migrate_from {
-            let context = format!(
-                "Failed to perform client-side apply migration for {}: ",
-                key_of(&self.path)
-            );
-            self.migrate(None, |live| migration_patch(live, &[manager]))
-                .await
-                .map_err(ApplyError::during(context))?;
+        if self.target.at(&["roleRef", "name"]).is_some()
+            && self.target.group() == "rbac.authorization.k8s.io"
+        {
+            self.delete_if_bound_otherwise().await?;
         }
+        let context = format!(
+            "Failed to perform client-side apply migration for {}: ",
+            key_of(&self.path)
+        );
+        let prepare = async {
+            let mut known = self.cached()?;
+            if let Some(manager) = migrate_from {
+                self.migrate(None, |live| migration_patch(live, &[manager]))
+                    .await?;
+                known = None;
+            }
+            self.migrate(known, |live| takeover_patch(live, &self.target))
+                .await
+        };
+        prepare
+            .await
+            .map_err(ApplyError::during::<Error>(context))?;
         let request = Request::patch(&self.path, PatchType::Apply, &self.target)?
             .query("fieldManager", FIELD_MANAGER)
             .query("force", "true");
         let mut stored = self.writer.send(self.permit, request.clone()).await?;
-        // Fields that were applied client-side can be removed only once they are ours.
+        // Fields that we applied client-side can be removed only once they are ours.
         if self
-            .migrate(Some(stored.clone()), |live| {
-                migration_patch(live, &last_applied_managers(live))
+            .migrate(Some(Some(stored.clone())), |live| {
+                migration_patch(live, &own_client_side_managers(live))
             })
             .await?
         {
@@ -266,18 +277,17 @@ impl Task<'_> {
         Ok(applied)
     }
 
-    /// Takes over the fields of some client-side managers, and says whether they had any.
+    /// Edits `managedFields`, and says whether that was needed. `known` spares the first read.
     async fn migrate(
         &self,
-        mut known: Option<Value>,
+        mut known: Option<Option<Value>>,
         patch_for: impl Fn(&Value) -> Option<Value>,
     ) -> Result<bool, Error> {
         let mut conflicts = 0;
         loop {
-            let live = if known.is_some() {
-                known.take()
-            } else {
-                self.live().await?
+            let live = match known.take() {
+                Some(known) => known,
+                None => self.live().await?,
             };
             let Some(patch) = live.as_ref().and_then(&patch_for) else {
                 return Ok(false);
@@ -287,6 +297,7 @@ impl Task<'_> {
                 .await
             {
                 Err(error) if error.is_conflict() && conflicts < CONFLICT_RETRIES => conflicts += 1,
+                Err(error) if error.is_not_found() => return Ok(false),
                 outcome => return outcome.map(|_| true),
             }
         }
@@ -411,15 +422,20 @@ impl Task<'_> {
     pub(super) async fn live(&self) -> Result<Option<Value>, Error> {
         if self.options.dry_run
             && !self.writer.connection.is_impersonating()
-            && self.path.path().is_ok()
-            && let Some(cached) = self.writer.cluster.peek(
-                &key_of(&self.path),
-                &self.path.collection.resource.gvk.version,
-            )
+            && let Some(cached) = self.cached()?
         {
-            return Ok(cached.map(|body| body.to_value()).transpose()?);
+            return Ok(cached);
         }
         self.writer.connection.get_value(&self.path).await
+    }
+
+    /// The object or its absence, if the cache is sure.
+    fn cached(&self) -> Result<Option<Option<Value>>, Error> {
+        let version = &self.path.collection.resource.gvk.version;
+        let cached = (self.path.path().ok())
+            .and_then(|_| self.writer.cluster.peek(&key_of(&self.path), version));
+        let parsed = cached.map(|body| body.map(|body| body.to_value()).transpose());
+        Ok(parsed.transpose()?)
     }
 
     /// Sends nothing in a dry run.

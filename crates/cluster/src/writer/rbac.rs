@@ -1,5 +1,5 @@
-//! `kubectl auth reconcile`, which stock runs before it applies an RBAC object. It only ever adds,
-//! except that it recreates a binding whose role has changed, which no patch can do.
+//! `kubectl auth reconcile`, which runs before a client-side apply of an RBAC object. It only ever
+//! adds, except that it recreates a binding whose role has changed, which no patch can do.
 
 use std::fmt::Write;
 
@@ -40,6 +40,29 @@ impl Task<'_> {
         }
     }
 
+    /// All that a server-side apply needs of this: an update of the whole object would change, and
+    /// come to own, more than the manifest states.
+    pub(super) async fn delete_if_bound_otherwise(&self) -> Result<(), ApplyError> {
+        match self.live().await? {
+            Some(live)
+                if binds_another_role(&self.target, &live)
+                    && live.annotation(AUTOUPDATE) != Some("false") =>
+            {
+                self.delete_binding(live).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Without the trial, a binding would be lost to a replacement that the server refuses.
+    async fn delete_binding(&self, live: Value) -> Result<(), ApplyError> {
+        let trial = self.post(&self.target, "")?.dry_run();
+        match self.writer.exchange(self.permit, &trial).await {
+            Err(error) if !error.is_already_exists() => Err(error.into()),
+            _ => self.delete(live, &self.target).await,
+        }
+    }
+
     async fn reconcile_once(&self) -> Result<String, ApplyError> {
         let live = self.live().await?;
         let done = self.outcome("reconciled", None).message;
@@ -51,15 +74,7 @@ impl Task<'_> {
             .is_some_and(|live| live.annotation(AUTOUPDATE) == Some("false"));
         if !protected && !self.options.dry_run {
             if let (Action::Recreate, Some(live)) = (plan.action, live) {
-                // Without this a binding would be lost to a replacement that the server refuses.
-                let trial = self
-                    .writer
-                    .exchange(self.permit, &self.post(&plan.object, "")?.dry_run())
-                    .await;
-                if let Some(error) = trial.err().filter(|error| !error.is_already_exists()) {
-                    return Err(error.into());
-                }
-                self.delete(live, &plan.object).await?;
+                self.delete_binding(live).await?;
             }
             let request = match plan.action {
                 Action::Update => Request::update(&self.path, &plan.object),
@@ -97,9 +112,7 @@ fn plan(target: &Value, live: Option<&Value>) -> Option<Plan> {
             added: wanted.to_vec(),
         });
     };
-    let role =
-        |binding: &Value| ["kind", "name"].map(|key| binding.str_at(&["roleRef", key]).to_owned());
-    if role(target) != role(live) {
+    if binds_another_role(target, live) {
         return Some(Plan {
             action: Action::Recreate,
             object: target.clone(),
@@ -152,7 +165,8 @@ fn plan(target: &Value, live: Option<&Value>) -> Option<Plan> {
         .collect();
     if !missing.is_empty() {
         object.set_at(&selectors, [known, &missing].concat().into());
-    } else if target.get("aggregationRule").is_none_or(Value::is_null) {
+    } else if target["aggregationRule"].is_null() && !wanted.is_empty() {
+        // Or the aggregation would overwrite the manifest's rules.
         object.remove_at(&["aggregationRule"]);
     }
     (object != *live).then_some(Plan {
@@ -160,6 +174,12 @@ fn plan(target: &Value, live: Option<&Value>) -> Option<Plan> {
         object,
         added,
     })
+}
+
+/// A manifest that names no role leaves it to whoever does.
+fn binds_another_role(target: &Value, live: &Value) -> bool {
+    let role = |binding| ["kind", "name"].map(|key| Value::str_at(binding, &["roleRef", key]));
+    role(target) != ["", ""] && role(target) != role(live)
 }
 
 /// A rule as rules of one verb on one thing each.
@@ -302,6 +322,13 @@ mod tests {
                 "reconciliation required update\n\tmissing rules added:\n\t\t{Verbs:[list] APIGroups:[] Resources:[pods] ResourceNames:[] NonResourceURLs:[]}",
             ),
         );
+    }
+
+    #[test]
+    fn a_manifest_without_rules_or_a_role_leaves_them_alone() {
+        let aggregated = json!({"kind": "ClusterRole", "aggregationRule": {}});
+        check(json!({"kind": "ClusterRole"}), aggregated, None);
+        check(json!({"kind": "RoleBinding"}), binding("a", "x"), None);
     }
 
     #[test]

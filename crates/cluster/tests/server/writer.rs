@@ -226,6 +226,53 @@ async fn server_side_apply_takes_over_from_client_side_apply() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn server_side_apply_changes_only_what_git_states_or_once_stated() -> Result<()> {
+    let place = Place::new()?;
+    let (cache, maps) = (place.watch(&[]), place.objects("ConfigMap"));
+    let map = |data| {
+        with(
+            place.manifest("v1", "ConfigMap", "a", "web"),
+            json!({"data": data}),
+        )
+    };
+    let file = place
+        .cluster
+        .sandbox()
+        .new_folder("kubectl")?
+        .join("manifest.json");
+    std::fs::write(
+        &file,
+        map(json!({"theirs": "1", "shared": "2"})).to_string(),
+    )?;
+    let arguments = ["apply", "--validate=false", "-f", file.to_str().unwrap()];
+    place.cluster.kubectl(&arguments)?.success()?;
+
+    let server_side = || ApplyOptions {
+        method: Method::ServerSide { migrate_from: None },
+        ..CLIENT_SIDE
+    };
+    apply(&cache, &map(json!({"shared": "2"})), server_side()).await;
+    assert_eq!(
+        maps.get("a")?["data"],
+        json!({"theirs": "1", "shared": "2"})
+    );
+    apply(&cache, &map(json!({"ours": "3"})), server_side()).await;
+    assert_eq!(maps.get("a")?["data"], json!({"theirs": "1", "ours": "3"}));
+
+    let bindings = place
+        .cluster
+        .api()
+        .objects(RBAC, "RoleBinding", &place.namespace);
+    for role in ["view", "edit"] {
+        let fields = json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}});
+        let binding = with(place.manifest(RBAC, "RoleBinding", "b", "web"), fields);
+        apply(&cache, &binding, server_side()).await;
+        assert_eq!(bindings.get("b")?["roleRef"]["name"], role);
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_binding_follows_its_role_and_survives_a_bad_one() -> Result<()> {
     let place = Place::new()?;
     let (cache, bindings) = (

@@ -12,21 +12,34 @@ use owned::Owned;
 pub use validate::Violation;
 pub(crate) use validate::validate;
 
-use crate::FIELD_MANAGER;
 use crate::schema::{List, Type};
+use crate::{FIELD_MANAGER, managers};
 
 /// The live object after a forced apply of the target.
 pub(crate) fn predict_apply(live: &Value, target: &Value, of: &Type) -> Value {
-    let is_ours = |entry: &Value| is_entry_of(entry, FIELD_MANAGER, "Apply");
-    // Paths recorded under another version may mean other fields.
-    let ours = Owned::by(live, |entry| {
-        is_ours(entry) && entry["apiVersion"] == target["apiVersion"]
-    });
-    let theirs = Owned::by(live, |entry| !is_ours(entry));
     let mut predicted = live.clone();
     merge(&mut predicted, target, of);
-    prune(&mut predicted, Some(target), &ours, Some(&theirs), of);
+    let taken_over = managers::taken_over(live, target);
+    let entries = (taken_over.as_deref()).unwrap_or(live.list_at(&["metadata", "managedFields"]));
+    prune_by(entries, &mut predicted, target, of);
     predicted
+}
+
+/// Removes from a dry run's result what the real apply removes besides, after its takeover.
+pub(crate) fn predict_takeover(predicted: &mut Value, live: &Value, target: &Value, of: &Type) {
+    if let Some(entries) = managers::taken_over(live, target) {
+        prune_by(&entries, predicted, target, of);
+    }
+}
+
+fn prune_by(entries: &[Value], predicted: &mut Value, target: &Value, of: &Type) {
+    let is_ours = |entry: &Value| is_entry_of(entry, FIELD_MANAGER, "Apply");
+    // Paths recorded under another version may mean other fields.
+    let ours = Owned::among(entries, |entry| {
+        is_ours(entry) && entry["apiVersion"] == target["apiVersion"]
+    });
+    let theirs = Owned::among(entries, |entry| !is_ours(entry));
+    prune(predicted, Some(target), &ours, Some(&theirs), of);
 }
 
 /// Whether an entry of `managedFields` is that manager's for the object itself, not a subresource.

@@ -17,8 +17,12 @@ pub(super) struct Owned {
 impl Owned {
     /// The union of the entries that `chosen` accepts.
     pub fn by(object: &Value, chosen: impl Fn(&Value) -> bool) -> Self {
+        Self::among(object.list_at(&["metadata", "managedFields"]), chosen)
+    }
+
+    pub fn among(entries: &[Value], chosen: impl Fn(&Value) -> bool) -> Self {
         let mut owned = Self::default();
-        for entry in object.list_at(&["metadata", "managedFields"]) {
+        for entry in entries {
             if chosen(entry) {
                 owned.add(&entry["fieldsV1"]);
             }

@@ -120,6 +120,6 @@ fn migration_hands_client_side_fields_to_our_apply() {
         ]);
         assert_eq!(migration_patch(&live, &["old"]), Some(expected));
         assert_eq!(migration_patch(&live, &["absent"]), None);
-        assert_eq!(last_applied_managers(&live), ["other"]);
+        assert!(own_client_side_managers(&live).is_empty());
     }
 }

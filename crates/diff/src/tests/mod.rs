@@ -4,6 +4,7 @@ mod apply;
 mod ignore;
 mod legacy;
 mod secrets;
+mod stock_faults;
 mod structured;
 
 use std::sync::Arc;

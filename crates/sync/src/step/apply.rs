@@ -18,8 +18,6 @@ use crate::{
     ApplyMethod, ApplyMode, Failure, FailureKind, Pause, REPLACE_STAMP, Reply, StepResult, Verb,
 };
 
-const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
-
 /// How long a forced object may take to go before it is created again.
 const DELETION_WAIT: Duration = Duration::from_secs(300);
 /// API servers that run as several instances take 5 s to establish a CRD, and busy ones longer.
@@ -180,12 +178,11 @@ impl Step<'_> {
         })
     }
 
-    /// The client-side manager whose fields a server-side apply should take over, if it has any.
+    /// The manager of which a server-side apply takes over all fields, and so removes those that Git
+    /// lacks. Stock does that to kubectl unasked, which empties an object that is managed in part.
     fn manager_to_migrate(&self, task: &Task) -> Option<String> {
         let named = (self.app.metadata).annotation(annotation::CLIENT_SIDE_APPLY_MIGRATION_MANAGER);
-        let manager = named
-            .filter(|name| !name.is_empty())
-            .unwrap_or(KUBECTL_MANAGER);
+        let manager = named.filter(|name| !name.is_empty())?;
         let entries = task
             .subject
             .object()?
