@@ -82,6 +82,9 @@ pub(super) struct Step {
     pub refresh: Option<Refresh>,
     /// Paths and the values that both worlds must reach, in place of "nothing is under way".
     pub until: BTreeMap<String, Value>,
+    /// More such values, for a step in which stock is wrong: what it does, and what Tiphys must do.
+    pub until_stock: BTreeMap<String, Value>,
+    pub until_tiphys: BTreeMap<String, Value>,
     /// For how many seconds nothing may change.
     pub quiet: Option<u64>,
     pub kept: BTreeMap<String, String>,
@@ -195,6 +198,12 @@ impl Case {
         format!("{}/{}", self.file, self.name)
     }
 
+    /// Whether the case says what stock does wrong, and what Tiphys does instead.
+    pub fn shows_a_fault_of_stock(&self) -> bool {
+        (self.steps.iter())
+            .any(|step| !step.until_stock.is_empty() && !step.until_tiphys.is_empty())
+    }
+
     /// The situations in which this case expects a difference.
     pub fn kept_differences(&self) -> impl Iterator<Item = &String> {
         let of_steps = self.steps.iter().flat_map(|step| step.kept.values());
@@ -248,6 +257,16 @@ impl Case {
 }
 
 impl Step {
+    /// All that a world with this controller must reach.
+    pub fn goals(&self, is_stock: bool) -> impl Iterator<Item = (&String, &Value)> {
+        let own = if is_stock {
+            &self.until_stock
+        } else {
+            &self.until_tiphys
+        };
+        self.until.iter().chain(own)
+    }
+
     pub fn commits(&self) -> bool {
         self.copy.is_some() || !self.files.is_empty() || !self.git.0.is_empty()
     }

@@ -7,6 +7,7 @@
 mod actions;
 mod case;
 mod compare;
+mod failure;
 mod mirror;
 mod normalise;
 mod observe;
@@ -25,6 +26,8 @@ use parking_lot::Mutex;
 
 pub use self::case::Case;
 use self::case::Profile;
+pub use self::failure::Failure;
+use self::failure::OnStocksSide;
 pub use self::shorthand::Name;
 use self::trial::Trial;
 use self::world::{Install, World};
@@ -79,7 +82,7 @@ pub fn selected(mut cases: Vec<Case>) -> Vec<Case> {
 pub struct Report {
     pub passed: usize,
     /// What went wrong, by the title of the case.
-    pub failures: BTreeMap<String, String>,
+    pub failures: BTreeMap<String, Failure>,
 }
 
 impl fmt::Display for Report {
@@ -96,6 +99,11 @@ impl fmt::Display for Report {
 type Installs = Arc<Lazy<[Install; 2]>>;
 
 pub fn run(cases: &[Case], options: &Options) -> Result<Report> {
+    run_again(cases, options, &Report::default())
+}
+
+/// A case that failed in `first` passes only if stock now has what the candidate had then.
+pub fn run_again(cases: &[Case], options: &Options, first: &Report) -> Result<Report> {
     let sandbox = Sandbox::new()?;
     let crds: Vec<_> = cases.iter().flat_map(Case::crds).collect();
     let worlds = both(|_| World::start(&sandbox, &crds))?;
@@ -119,9 +127,11 @@ pub fn run(cases: &[Case], options: &Options) -> Result<Report> {
         let work = || {
             while let Some((profile, installs, id, case)) = next() {
                 let started = Instant::now();
+                let excuse = (first.failures.get(&case.title())).and_then(|it| it.excuse.as_ref());
                 let outcome = installs
                     .get_or_start(|| install(&worlds, profile, options))
-                    .and_then(|installs| Trial::run(id, case, installs, options));
+                    .map_err(Failure::from)
+                    .and_then(|installs| Trial::run(id, case, installs, options, excuse));
                 record(&mut report.lock(), case, outcome, started.elapsed());
             }
         };
@@ -171,16 +181,16 @@ fn install(worlds: &[Arc<World>; 2], profile: &Profile, options: &Options) -> Re
     })
 }
 
-fn record(report: &mut Report, case: &Case, outcome: Result<()>, took: Duration) {
+fn record(report: &mut Report, case: &Case, outcome: Result<(), Failure>, took: Duration) {
     let (title, seconds) = (case.title(), took.as_secs());
     match outcome {
         Ok(()) => {
             eprintln!("ok     {title} ({seconds} s)");
             report.passed += 1;
         }
-        Err(error) => {
-            eprintln!("FAILED {title} ({seconds} s): {error:#}\n");
-            report.failures.insert(title, format!("{error:#}"));
+        Err(failure) => {
+            eprintln!("FAILED {title} ({seconds} s): {}\n", failure.message);
+            report.failures.insert(title, failure);
         }
     }
 }
@@ -191,9 +201,7 @@ fn both<T: Send>(work: impl Fn(usize) -> Result<T> + Sync) -> Result<[T; 2]> {
         let stock = threads.spawn(|| work(0));
         let candidate = work(1);
         let stock = stock.join().map_err(|_| anyhow!("stock's side panicked"))?;
-        Ok([
-            stock.context("on stock's side")?,
-            candidate.context("on the candidate's side")?,
-        ])
+        let candidate = candidate.context("on the candidate's side")?;
+        Ok([stock.context(OnStocksSide)?, candidate])
     })
 }

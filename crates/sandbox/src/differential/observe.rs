@@ -221,6 +221,7 @@ impl<'a> Observer<'a> {
                 &json!({"metadata": {"generation": null, "managedFields": null}}),
             );
             drop_empty_members(&mut application);
+            drop_newer_messages(&mut application);
             normaliser.add(&format!("{}app", self.prefix(&key.name)), &application);
         }
         for (path, stored) in &self.cached {
@@ -253,9 +254,12 @@ impl<'a> Observer<'a> {
             let message = event["message"].as_str().unwrap_or_default();
             let (label, message) = match message.split_once(": ").zip(message.split_once(" -> ")) {
                 Some(((what, _), (_, state))) if event["reason"] == "ResourceUpdated" => {
-                    (what, state)
+                    (what, state.split(" (Caused by ").next().unwrap_or(state))
                 }
-                _ => (event["reason"].as_str().unwrap_or_default(), message),
+                _ => (
+                    event["reason"].as_str().unwrap_or_default(),
+                    without_invalid_tasks(message),
+                ),
             };
             let prefix = self.prefix(event["involvedObject"]["name"].as_str().unwrap_or_default());
             let mut event = event.clone();
@@ -275,6 +279,32 @@ impl<'a> Observer<'a> {
             false => format!("others[{application}]."),
         }
     }
+}
+
+/// Tiphys gives two causes that stock gives only in later versions.
+fn drop_newer_messages(application: &mut Value) {
+    if let Some(Value::Object(health)) = application.pointer_mut("/status/health") {
+        health.retain(|_, value| {
+            !value
+                .as_str()
+                .is_some_and(|text| text.starts_with("Caused by "))
+        });
+    }
+    for path in [
+        "/status/operationState/message",
+        "/status/conditions/0/message",
+    ] {
+        if let Some(Value::String(message)) = application.pointer_mut(path) {
+            message.truncate(without_invalid_tasks(message).len());
+        }
+    }
+}
+
+fn without_invalid_tasks(message: &str) -> &str {
+    message
+        .split_inclusive("synchronization tasks are not valid")
+        .next()
+        .unwrap_or(message)
 }
 
 /// Stock starts an automated sync with a PUT, which spells out members that its patches leave out.

@@ -39,6 +39,21 @@ impl Variables {
         VARIABLE.replace_all(text, value).into_owned()
     }
 
+    /// `text` with the words in place of their values, so that two runs can be compared.
+    pub fn unfill(&self, text: &str) -> String {
+        let mut words: Vec<_> = self
+            .0
+            .iter()
+            .map(|(word, value)| (word, value.as_str()))
+            .collect();
+        let commits = self.0.iter().filter(|(word, _)| word.starts_with("REV"));
+        words.extend(commits.filter_map(|(word, commit)| Some((word, commit.get(..7)?))));
+        words.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+        (words.into_iter()).fold(text.to_owned(), |text, (word, value)| {
+            text.replace(value, &format!("${word}"))
+        })
+    }
+
     pub fn fill_value(&self, value: &Value) -> Value {
         match value {
             Value::String(text) => self.fill(text).into(),

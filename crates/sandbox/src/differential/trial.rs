@@ -6,17 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
 use super::Options;
 use super::actions::Side;
 use super::case::{Case, Refresh, Step};
 use super::compare::{covers, describe, differences, unmet};
+use super::failure::{Excuse, Failure, OnStocksSide};
 use super::normalise::Observation;
 use super::shorthand::{Name, expand};
 use super::world::Install;
-use crate::GitRepo;
+use crate::{GitRepo, Implementation};
 
 const POLL: Duration = Duration::from_millis(200);
 /// Worlds that agree are at rest once nothing has changed for this long.
@@ -41,6 +42,22 @@ pub(super) struct Trial<'a> {
     committed: BTreeMap<String, Value>,
     /// What stock's controller had written when the last step ended.
     answered: Observation,
+    /// The index of the step under way.
+    step: usize,
+    /// In a second run: what stock must show to excuse the first.
+    owed: Option<&'a Excuse>,
+    /// What would excuse the step, had it failed at the last look.
+    excuse: Option<Excuse>,
+}
+
+/// A step whose worlds did not settle, as against one that could not be taken.
+#[derive(Debug)]
+struct Unsettled;
+
+impl std::fmt::Display for Unsettled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("not settled")
+    }
 }
 
 impl<'a> Trial<'a> {
@@ -49,7 +66,8 @@ impl<'a> Trial<'a> {
         case: &'a Case,
         installs: &'a [Install; 2],
         options: &'a Options,
-    ) -> Result<()> {
+        owed: Option<&'a Excuse>,
+    ) -> Result<(), Failure> {
         let repo = GitRepo::new(installs[0].argo.sandbox())?;
         let side = |install| Side::prepare(id, case, install, &repo.url());
         let mut trial = Self {
@@ -60,23 +78,37 @@ impl<'a> Trial<'a> {
             commits: 0,
             committed: BTreeMap::new(),
             answered: Observation::new(),
+            step: 0,
+            owed,
+            excuse: None,
         };
         let outcome = case.steps.iter().enumerate().try_for_each(|(index, step)| {
+            trial.step = index;
             trial
                 .take(step, index == 0)
                 .with_context(|| format!("step {}", index + 1))
         });
         trial.sides.iter().for_each(Side::retire);
-        outcome
+        outcome.map_err(|error| match error.is::<Unsettled>() {
+            true => Failure {
+                excuse: trial.excuse,
+                ..error.into()
+            },
+            false => error.into(),
+        })
+    }
+
+    /// Acts on both worlds. A failure of the candidate's is the one that is reported.
+    fn on_both(&mut self, act: impl Fn(&mut Side<'a>) -> Result<()>) -> Result<()> {
+        let [stock, candidate] = self.sides.each_mut().map(act);
+        candidate.and(stock.context(OnStocksSide))
     }
 
     fn take(&mut self, step: &Step, is_first: bool) -> Result<()> {
         if step.commits() || is_first {
             self.commit(step)?;
         }
-        for side in &mut self.sides {
-            side.change_world(step)?;
-        }
+        self.on_both(|side| side.change_world(step))?;
         let reconfigured = step.reconfigures() || is_first && self.case.cluster.is_some();
         if reconfigured || is_first && !step.apply.0.is_empty() {
             std::thread::sleep(PROPAGATION);
@@ -96,19 +128,21 @@ impl<'a> Trial<'a> {
         }
         // An operation on an Application that was never compared races with its first refresh.
         if is_first && operates {
+            let (owed, racy) = (self.owed.take(), vec!["*".into()]);
             self.settle(
                 &Step {
-                    racy: vec!["*".into()],
+                    racy,
                     ..Step::default()
                 },
                 reconfigured,
             )?;
+            self.owed = owed;
         }
-        for side in &self.sides {
+        self.on_both(|side| {
             side.start_operation(step)?;
             side.run_cli(step)?;
-            side.refresh(refresh)?;
-        }
+            side.refresh(refresh)
+        })?;
         self.settle(step, reconfigured)
     }
 
@@ -194,7 +228,7 @@ impl<'a> Trial<'a> {
             let overdue =
                 quiet > patience * BUSY_FACTOR || started.elapsed() > patience * BUSY_FACTOR * 2;
             // Looking is the harness's main cost, and tells nothing while work is plainly under way.
-            let is_busy = !is_idle && step.until.is_empty() && quiet < patience;
+            let is_busy = !is_idle && step.goals(true).next().is_none() && quiet < patience;
             if (quiet < QUIET || is_busy) && !overdue {
                 continue;
             }
@@ -216,7 +250,7 @@ impl<'a> Trial<'a> {
                 continue;
             };
             if is_idle && quiet > patience || overdue {
-                bail!("{objection}");
+                return Err(anyhow!("{objection}").context(Unsettled));
             }
             // Stock can miss a change that lands during a refresh, and then waits for its resync.
             // The candidate gets no such help, unless it may have been asked too early.
@@ -245,31 +279,31 @@ impl<'a> Trial<'a> {
             stock.observer.observation()?,
             candidate.observer.observation()?,
         ];
-        let mut objections = Vec::new();
-        for ((side, observation), who) in self
-            .sides
-            .iter()
-            .zip(&observations)
-            .zip(["stock", "the candidate"])
-        {
-            if step.until.is_empty() && !side.observer.is_idle() {
-                let message = observation.get("app.status.operationState.message");
-                let message = message.and_then(Value::as_str).unwrap_or("no operation");
-                objections.push(format!("{who} has work under way ({message})"));
-            }
-            for (path, wanted) in &step.until {
-                let instead = unmet(
-                    observation,
-                    &side.variables.fill(path),
-                    &side.variables.fill_value(wanted),
-                );
-                objections.extend(instead.map(|instead| format!("with {who}, {instead}")));
-            }
-        }
+        let is_stock = matches!(self.options.candidate, Implementation::Stock);
+        let mut objections = unmet_goals(
+            &self.sides[1],
+            &observations[1],
+            step,
+            is_stock,
+            "the candidate",
+        );
+        let has_candidate_failed = !objections.is_empty();
+        objections.extend(unmet_goals(
+            &self.sides[0],
+            &observations[0],
+            step,
+            true,
+            "stock",
+        ));
         let pair = observations.each_ref().map(Arc::as_ref);
         let paths = differences(pair, excused);
         if !paths.is_empty() {
             objections.push(format!("the worlds differ:{}", describe(pair, &paths)));
+        }
+        self.excuse = (!has_candidate_failed)
+            .then(|| Excuse::new(self.step, pair[1], &paths, &self.sides[1].variables));
+        if let Some(owed) = self.owed.filter(|owed| owed.step == self.step) {
+            objections.extend(owed.objection(pair[0], &self.sides[0].variables));
         }
         let [stock, _] = observations;
         Ok((
@@ -290,6 +324,29 @@ impl<'a> Trial<'a> {
             .collect();
         eprintln!("{}:\n{}", self.case.title(), lines.join("\n"));
     }
+}
+
+/// Where one world is not as the step says, whatever the other is like.
+fn unmet_goals(
+    side: &Side,
+    seen: &Observation,
+    step: &Step,
+    is_stock: bool,
+    who: &str,
+) -> Vec<String> {
+    if step.goals(is_stock).next().is_none() && !side.observer.is_idle() {
+        let message = seen.get("app.status.operationState.message");
+        let message = message.and_then(Value::as_str).unwrap_or("no operation");
+        return vec![format!("{who} has work under way ({message})")];
+    }
+    let variables = &side.variables;
+    let instead = |(path, wanted): (&String, _)| {
+        unmet(seen, &variables.fill(path), &variables.fill_value(wanted))
+    };
+    let unmet = step.goals(is_stock).filter_map(instead);
+    unmet
+        .map(|instead| format!("with {who}, {instead}"))
+        .collect()
 }
 
 /// The part of an observation that only a controller writes.

@@ -362,6 +362,7 @@ ignored-by-manager-in-a-custom-list:
       refresh: normal
 
 a-sync-respects-ignored-fields:
+  kept: {"*last-applied-configuration.status": "`RespectIgnoreDifferences` and the live `status`"}
   steps:
     - git: {Deployment/web: {spec: {replicas: 1}}, Widget/w: {spec: {replicas: 1, size: 1}}}
       app:

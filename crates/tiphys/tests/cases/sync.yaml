@@ -395,6 +395,7 @@ s37-refused-kind:
       until: {<<: *failed, "objects[ConfigMap/a]": null}
 
 s38-respect-ignore-differences:
+  kept: {"*last-applied-configuration.status": "`RespectIgnoreDifferences` and the live `status`"}
   steps:
     - git: {Deployment/web: {spec: {replicas: 1}}}
       app:

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use tiphys_sandbox::differential::{self, Case, Options};
+use tiphys_sandbox::differential::{self, Case, Failure, Options};
 use tiphys_sandbox::{Context, Result, ensure};
 
 use crate::support::tiphys;
@@ -14,7 +14,7 @@ fn own_cases() -> Result<Vec<Case>> {
 }
 
 /// Stock has races of its own, which a starved machine brings out. So up to this many cases that
-/// differ are named, and then run once more by themselves.
+/// differ are run once more by themselves, to see whether stock comes round to Tiphys' first result.
 const SECOND_RUNS: usize = 10;
 
 fn check(cases: Vec<Case>) -> Result<()> {
@@ -24,9 +24,11 @@ fn check(cases: Vec<Case>) -> Result<()> {
     let mut report = differential::run(&cases, &options)?;
     // Written past the test harness, which would hide it when the test passes.
     writeln!(std::io::stderr(), "{report}")?;
-    if (1..=SECOND_RUNS).contains(&report.failures.len()) {
+    if (1..=SECOND_RUNS).contains(&report.failures.len())
+        && report.failures.values().all(Failure::may_be_stocks)
+    {
         cases.retain(|case| report.failures.contains_key(&case.title()));
-        report = differential::run(&cases, &options)?;
+        report = differential::run_again(&cases, &options, &report)?;
         writeln!(std::io::stderr(), "On a second run: {report}")?;
     }
     assert!(
@@ -71,17 +73,28 @@ fn every_kept_difference_is_documented() -> Result<()> {
 }
 
 #[test]
-fn a_planted_difference_is_reported() -> Result<()> {
+fn a_planted_difference_is_reported_and_stands() -> Result<()> {
     let cases = Case::parse("planted", "health: {steps: [{git: {Service/web: {}}}]}")?;
     let options = Options {
         candidate_flags: vec!["--persist-resource-health".into()],
         patience: Duration::from_secs(15),
         ..Options::from_env(tiphys())?
     };
-    let report = &differential::run(&cases, &options)?.failures["planted/health"];
+    let first = differential::run(&cases, &options)?;
+    let report = &first.failures["planted/health"].message;
     let expected = "app.status.resources[Service/web].health.status
       stock:     (absent)
       candidate: \"Missing\"";
     assert!(report.contains(expected), "{report}");
+
+    // A candidate that is right the second time is not excused.
+    let options = Options {
+        candidate_flags: Vec::new(),
+        patience: Duration::from_secs(5),
+        ..options
+    };
+    let second = differential::run_again(&cases, &options, &first)?;
+    let report = &second.failures["planted/health"].message;
+    assert!(report.contains("in the candidate's first run"), "{report}");
     Ok(())
 }

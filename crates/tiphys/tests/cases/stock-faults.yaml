@@ -1,0 +1,150 @@
+# Faults of stock that Tiphys does not have. Each case shows what both do. Numbers are argoproj/argo-cd's.
+anchors:
+  - &succeeded {app.status.operationState.phase: Succeeded, app.operation: null}
+  - &failed {app.status.operationState.phase: Failed, app.operation: null}
+  - &synced {app.status.operationState.phase: Succeeded, app.status.sync.status: Synced}
+  - &server-side {spec: {syncPolicy: {syncOptions: [ServerSideApply=true]}}}
+
+5859-retry-past-a-failed-wave:
+  steps:
+    - git: {Job/migrate: {argo: {sync-wave: -1}}, ConfigMap/a: {}}
+      operation:
+        sync: {syncOptions: [ApplyOutOfSyncOnly=true]}
+        retry: {limit: 1, backoff: {duration: 1s, factor: 1}}
+      until: {app.status.operationState.message: waiting for healthy state*}
+    - fail: [Job/migrate]
+      kept: {"*": With `ApplyOutOfSyncOnly`}
+      untilStock: {<<: *succeeded, "objects[ConfigMap/a]": "*"}
+      untilTiphys: {<<: *failed, "objects[ConfigMap/a]": null}
+
+29109-key-leaves-string-data:
+  steps:
+    - {git: {Secret/s: {stringData: {kept: a, revoked: b}}}, sync: {}}
+    - &key-leaves
+      git: {Secret/s: {stringData: {revoked: null}}}
+      sync: {}
+      kept: {"*": A key leaves a Secret's `stringData`}
+      until: {<<: *synced, app.status.sync.revision: $REV2, "objects[Secret/s].data.kept": YQ==}
+      untilStock: {"objects[Secret/s].data.revoked": "*"}
+      untilTiphys: {"objects[Secret/s].data.revoked": null}
+
+29109-key-leaves-string-data-server-side:
+  steps:
+    - {git: {Secret/s: {stringData: {kept: a, revoked: b}}}, app: *server-side, sync: {}}
+    - *key-leaves
+
+23283-ignored-image-in-a-custom-resource:
+  kept: {"*": "`RespectIgnoreDifferences` ignores something inside a list"}
+  steps:
+    - git: {Widget/w: {spec: {containers: [{name: main, image: git, args: [old]}]}}}
+      app:
+        spec:
+          ignoreDifferences: [{group: example.com, kind: Widget, jqPathExpressions: [".spec.containers[].image"]}]
+          syncPolicy: {syncOptions: [RespectIgnoreDifferences=true]}
+      sync: {}
+    - patch: {Widget/w: {spec: {containers: [{name: main, image: live, args: [old]}]}}}
+      refresh: normal
+      until: {"managed[Widget/w].liveState.spec.containers[0].image": live}
+    - git: {Widget/w: {spec: {containers: [{name: main, image: git, args: [new]}]}}}
+      sync: {}
+      until: {<<: *succeeded, "objects[Widget/w].spec.containers[0].image": live}
+      untilStock: {"objects[Widget/w].spec.containers[0].args[0]": old}
+      untilTiphys: {"objects[Widget/w].spec.containers[0].args[0]": new, app.status.sync.status: Synced}
+
+26175-one-label-on-an-aggregated-role:
+  kept: {"*": An RBAC object is applied server-side}
+  steps:
+    - apply: {ClusterRole/$NAME: {aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: $NAME}}]}}}
+      git: {ClusterRole/$NAME: {labels: {team: shop}}}
+      app: *server-side
+      sync: {}
+      until: {<<: *succeeded, "objects[ClusterRole/$NAME].metadata.labels.team": shop}
+      untilStock: {"objects[ClusterRole/$NAME].aggregationRule": null}
+      untilTiphys: {"objects[ClusterRole/$NAME].aggregationRule": "*"}
+    - git: {ClusterRole/$NAME: {metadata: {labels: null}}}
+      sync: {}
+      until: {<<: *succeeded, app.status.operationState.syncResult.revision: $REV2}
+      untilStock: {"objects[ClusterRole/$NAME].metadata.labels.team": shop}
+      untilTiphys: {"objects[ClusterRole/$NAME].metadata.labels.team": null}
+
+17965-labelled-object-moves:
+  kept: {"*": An object with the instance label}
+  steps:
+    - apply:
+        ConfigMap/a: {labels: {app.kubernetes.io/instance: release}, argo: {tracking-id: "before:/ConfigMap:$NAME/a"}}
+      git: {ConfigMap/a: {labels: {app.kubernetes.io/instance: release}}}
+      app: {spec: {syncPolicy: {automated: {}}}}
+      until: {app.status.sync.status: Synced}
+      untilStock: {"objects[ConfigMap/a].metadata.annotations.argocd.argoproj.io/tracking-id": "before:*"}
+      untilTiphys: {"objects[ConfigMap/a].metadata.annotations.argocd.argoproj.io/tracking-id": "$NAME:*"}
+
+23645-empty-source-and-a-copied-id:
+  steps:
+    - {git: {ConfigMap/a: {}}, app: {spec: {syncPolicy: {automated: {prune: true}}}}, until: *synced}
+    - apply: {ConfigMap/copy: {argo: {tracking-id: "$NAME:/ConfigMap:$NAME/a"}}}
+      until: {"app.status.resources[ConfigMap/copy]": "*"}
+    - git: {ConfigMap/a: null}
+      kept: {"*": The render is empty}
+      untilStock: {"objects[ConfigMap/a]": null}
+      untilTiphys: {"objects[ConfigMap/a]": "*", "app.status.conditions[0].message": "*wipe out all resources"}
+
+25361-terminate-in-a-deny-window:
+  steps:
+    - git: {Job/migrate: {argo: {hook: PreSync}}, ConfigMap/a: {}}
+      sync: {}
+      until: {app.status.operationState.message: waiting for completion*}
+    - project: {syncWindows: [{kind: deny, schedule: "* * * * *", duration: 1h, applications: ["*"]}]}
+      racy: ["*"]
+      until: {app.status.operationState.phase: Running}
+    - event: terminate
+      kept: {"*": "A sync is terminated, or times out, inside a deny window"}
+      quiet: 3
+      untilStock: {app.status.operationState.phase: Terminating}
+      untilTiphys: {<<: *failed, "objects[Job/migrate]": null}
+
+24924-post-delete-hook-in-own-namespace:
+  runWorkloads: true
+  steps:
+    - git:
+        Namespace/$NAME-own: {}
+        Job/bye: {argo: {hook: PostDelete}}
+        # It outlives the Namespace, and so shows that the hooks ran.
+        ClusterRole/$NAME-bye: {argo: {hook: PostDelete}}
+      app:
+        metadata: {finalizers: [resources-finalizer.argocd.argoproj.io]}
+        spec: {destination: {namespace: $NAME-own}}
+      sync: {}
+      until: *synced
+    - event: delete-app
+      kept: {"*": A PostDelete hook needs}
+      untilStock: {"app.status.conditions[0].type": DeletionError, "objects[Namespace/$NAME-own]": null}
+      untilTiphys: {app: null, "objects[Namespace/$NAME-own]": null, "objects[ClusterRole/$NAME-bye]": "*"}
+
+8782-autoscaler-without-metrics:
+  steps:
+    - git: {HorizontalPodAutoscaler/web: {spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}}
+      sync: {}
+    - status:
+        HorizontalPodAutoscaler/web:
+          desiredReplicas: 1
+          conditions:
+            - {type: AbleToScale, status: "True", reason: SucceededGetScale}
+            - {type: ScalingActive, status: "False", reason: FailedGetResourceMetric}
+      kept: {"*": An HPA can scale}
+      untilStock: {app.status.health.status: Healthy}
+      untilTiphys: {app.status.health.status: Degraded}
+
+resumed-job:
+  steps:
+    - {git: {Job/work: {}}, sync: {}}
+    - status: {Job/work: {conditions: [{type: Suspended, status: "False", reason: JobResumed}]}}
+      kept: {"*": A Job that was suspended}
+      untilStock: {app.status.health.status: Healthy}
+      untilTiphys: {app.status.health.status: Progressing}
+
+misspelt-string-data:
+  kept: {"*": A Secret has an unknown field}
+  steps:
+    - git: {Secret/s: {stringdata: {password: hunter2}}}
+      untilStock: {"managed[Secret/s].targetState.stringdata.password": hunter2}
+      untilTiphys: {"managed[Secret/s].targetState.stringdata.password": "++++++++"}
