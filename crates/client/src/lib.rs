@@ -12,6 +12,7 @@ mod hub;
 mod list;
 mod redact;
 mod resource;
+mod tcp;
 mod tls;
 mod watch;
 
@@ -27,5 +28,6 @@ pub use hub::{HubWriter, Unpermitted};
 pub use list::List;
 pub use redact::redact;
 pub use resource::{Collection, ObjectPath, Resource, group_version_path};
+pub use tcp::connect_to_any;
 pub use tls::client_tls;
 pub use watch::{Heard, WATCH_SECONDS, WatchEvent, Watcher, watch, watch_reading};

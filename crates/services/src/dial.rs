@@ -10,11 +10,10 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
-/// For each address of a name, and again for the TLS handshake.
+/// For looking up a name, for connecting, and for the TLS handshake, each.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -199,15 +198,7 @@ impl Dialer {
         targets.sort();
         let first = self.turn.fetch_add(1, Ordering::Relaxed) % targets.len().max(1);
         targets.rotate_left(first);
-        let mut outcome = Err(io::Error::other("the name has no address"));
-        for target in targets {
-            outcome = within_timeout(TcpStream::connect(target)).await;
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        let tcp = outcome?;
-        tcp.set_nodelay(true)?;
+        let tcp = within_timeout(tiphys_client::connect_to_any(targets)).await?;
         let Some(connector) = &self.tls else {
             return Ok(Box::new(tcp));
         };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -23,8 +24,9 @@ pub(super) struct Certificates {
 enum Trust {
     Anyone,
     Fixed(Vec<CertificateDer<'static>>),
-    /// A pod's, which is read for each socket because the kubelet replaces it.
-    File(PathBuf),
+    /// A pod's, which is read for each socket because the kubelet replaces it. What was last
+    /// read serves while it cannot be.
+    File(PathBuf, Mutex<Vec<CertificateDer<'static>>>),
 }
 
 impl Certificates {
@@ -33,7 +35,7 @@ impl Certificates {
             _ if config.accept_invalid_certs || config.cluster_url.scheme_str() == Some("http") => {
                 Trust::Anyone
             }
-            (Some(path), _) => Trust::File(path.clone()),
+            (Some(path), _) => Trust::File(path.clone(), Mutex::default()),
             (None, Some(roots)) => Trust::Fixed(roots.iter().cloned().map(Into::into).collect()),
             (None, None) => Trust::Fixed(rustls_native_certs::load_native_certs().certs),
         };
@@ -63,17 +65,23 @@ impl Certificates {
         &self,
         from_plugin: Option<&ClientCertificate>,
     ) -> Result<ClientConfig, ConfigError> {
-        let trusted =
-            match &self.trust {
-                Trust::Anyone => None,
-                Trust::Fixed(roots) => Some(roots.clone()),
-                Trust::File(path) => {
-                    let roots = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-                    Some(roots.map_err(|error| {
-                        ConfigError(format!("reading {}: {error}", path.display()))
-                    })?)
+        let trusted = match &self.trust {
+            Trust::Anyone => None,
+            Trust::Fixed(roots) => Some(roots.clone()),
+            Trust::File(path, last) => {
+                let mut last = last.lock();
+                match CertificateDer::pem_file_iter(path)
+                    .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+                {
+                    Ok(roots) if !roots.is_empty() => *last = roots,
+                    Err(error) if last.is_empty() => {
+                        return Err(ConfigError(format!("reading {}: {error}", path.display())));
+                    }
+                    _ => {}
                 }
-            };
+                Some(last.clone())
+            }
+        };
         let identity = from_plugin
             .or(self.client.as_ref())
             .map(parse)
@@ -117,4 +125,23 @@ fn load(
         (None, None) => return Ok(None),
     };
     Ok(Some(String::from_utf8_lossy(&pem).into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pods_authority_is_kept_while_its_file_is_unreadable() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("ca.crt");
+        let mut config = kube::Config::new("https://a.test".parse().unwrap());
+        config.root_cert_file = Some(file.clone());
+        assert!(Certificates::new(&config).is_err());
+        let authority = rcgen::generate_simple_self_signed([]).unwrap();
+        std::fs::write(&file, authority.cert.pem()).unwrap();
+        let certificates = Certificates::new(&config).unwrap();
+        std::fs::remove_file(&file).unwrap();
+        assert!(certificates.tls(None).is_ok());
+    }
 }

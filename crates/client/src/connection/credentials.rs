@@ -3,7 +3,6 @@
 //! kube's own are not used: they run plugins on the calling thread with no time limit, put the
 //! plugin's output in errors, and do not run it again after a 401.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +12,12 @@ use http::HeaderValue;
 use kube::config::{AuthInfo, ExecConfig};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::ConfigError;
 use super::certificates::ClientCertificate;
 use crate::Error;
 
-const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// A credential is renewed this long before it expires, or half way through a shorter life.
 const RENEW_EARLY: Duration = Duration::from_secs(10);
 /// How often a token file is read. The kubelet rewrites it well before the token expires.
@@ -111,7 +108,13 @@ impl Credentials {
         let after_refusal = latest.as_ref().is_some_and(|attempt| attempt.refused);
         let (outcome, life) = match source.fetch().await {
             Ok((identity, life)) => (Ok(Arc::new(identity)), life),
-            Err(cause) => (Err(Error::Credentials(cause)), Some(RENEW_PAUSE)),
+            Err(cause) => {
+                // A token outlives its file by long, so only the server can end its use.
+                let kept = (latest.as_ref())
+                    .filter(|it| matches!(source, Source::TokenFile(_)) && !it.refused)
+                    .and_then(|it| it.outcome.clone().ok());
+                (kept.ok_or(Error::Credentials(cause)), Some(RENEW_PAUSE))
+            }
         };
         let now = Instant::now();
         *latest = Some(Attempt {
@@ -157,6 +160,9 @@ impl Source {
                 let token = tokio::fs::read_to_string(path)
                     .await
                     .map_err(|error| format!("reading {path}: {error}"))?;
+                if token.trim().is_empty() {
+                    return Err(format!("the token file {path} is empty"));
+                }
                 Ok((
                     Identity {
                         authorization: Some(bearer(&token)?),
@@ -165,48 +171,10 @@ impl Source {
                     Some(TOKEN_FILE_PERIOD),
                 ))
             }
-            Self::Plugin(plugin) => read_credential(&run(plugin).await?, jiff::Timestamp::now()),
-        }
-    }
-}
-
-/// The plugin's standard error goes to ours, as under stock. Nothing it prints enters an error.
-async fn run(plugin: &ExecConfig) -> Result<Vec<u8>, String> {
-    let program = plugin.command.as_deref().unwrap_or_default();
-    let mut info = json!({"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": {"interactive": false}});
-    if let Some(cluster) = &plugin.cluster {
-        info["spec"]["cluster"] = json!(cluster);
-    }
-    let variables = plugin
-        .env
-        .iter()
-        .flatten()
-        .filter_map(|entry| entry.get("name").zip(entry.get("value")));
-    let child = tokio::process::Command::new(program)
-        .args(plugin.args.iter().flatten())
-        .envs(variables)
-        .env("KUBERNETES_EXEC_INFO", info.to_string())
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .map_err(|error| match (error.kind(), &plugin.install_hint) {
-            (std::io::ErrorKind::NotFound, Some(hint)) => {
-                format!("exec: executable {program} not found\n\n{hint}")
+            Self::Plugin(plugin) => {
+                read_credential(&super::plugin::run(plugin).await?, jiff::Timestamp::now())
             }
-            (std::io::ErrorKind::NotFound, None) => format!("exec: executable {program} not found"),
-            _ => format!("exec: executable {program} did not start: {error}"),
-        })?;
-    let output = tokio::time::timeout(PLUGIN_TIMEOUT, child.wait_with_output())
-        .await
-        .map_err(|_| format!("exec: executable {program} did not finish in {PLUGIN_TIMEOUT:?}"))?
-        .map_err(|error| format!("exec: executable {program} failed: {error}"))?;
-    match output.status.code() {
-        Some(0) => Ok(output.stdout),
-        code => Err(format!(
-            "exec: executable {program} failed with exit code {}",
-            code.unwrap_or(-1)
-        )),
+        }
     }
 }
 
@@ -288,6 +256,40 @@ mod tests {
             r#"{"token":"t","expirationTimestamp":"2025-01-01T00:00:00Z"}"#,
             Ok(Some(1)),
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_is_kept_while_its_file_is_unreadable_until_it_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("token");
+        let user = AuthInfo {
+            token_file: Some(file.display().to_string()),
+            ..AuthInfo::default()
+        };
+        let credentials = Credentials::new(&user).unwrap();
+        let after = async |content: Option<&str>| {
+            match content {
+                Some(content) => std::fs::write(&file, content).unwrap(),
+                None => _ = std::fs::remove_file(&file),
+            }
+            tokio::time::advance(TOKEN_FILE_PERIOD).await;
+            let identity = credentials.current().await.ok()?;
+            Some(identity.authorization.as_ref()?.to_str().ok()?.to_owned())
+        };
+        assert_eq!(after(None).await, None);
+        for (content, expected) in [
+            (Some("a"), "a"),
+            (None, "a"),
+            (Some("\n"), "a"),
+            (Some("b"), "b"),
+            (None, "b"),
+        ] {
+            assert_eq!(after(content).await, Some(format!("Bearer {expected}")));
+        }
+        credentials
+            .refused(&credentials.current().await.unwrap())
+            .await;
+        assert_eq!(after(None).await, None);
     }
 
     #[test]

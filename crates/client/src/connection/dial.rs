@@ -1,6 +1,7 @@
 //! Opens one socket to an API server: TCP, perhaps a proxy, TLS, then HTTP/2 if it is offered.
 
-use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,31 +9,46 @@ use http::Uri;
 use http_body_util::Full;
 use hyper::client::conn::{http1, http2};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::Connection;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connection, HttpConnector};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::certificates::Certificates;
 use super::credentials::Identity;
+use super::proxy::Proxy;
 use super::{ConfigError, ConnectionConfig};
+use crate::connect_to_any;
+use crate::error::Chain;
 
 /// How much the server may send ahead of our reading. This bounds the memory of a cold start.
 const STREAM_WINDOW_BYTES: u32 = 512 << 10;
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
 
+/// The streams that a socket is taken to allow until the server's settings arrive.
+const FIRST_STREAMS: usize = 8;
+
+pub(super) struct Http2 {
+    pub sender: http2::SendRequest<Full<Bytes>>,
+    /// How many requests the server allows at once. It may change that at any time.
+    pub streams: Box<dyn Fn() -> usize + Send + Sync>,
+}
+
 pub(super) enum Sender {
     Http1(http1::SendRequest<Full<Bytes>>),
-    Http2(http2::SendRequest<Full<Bytes>>),
+    Http2(Http2),
 }
 
 pub(super) struct Dialer {
     server: Uri,
     certificates: Certificates,
     server_name: Option<ServerName<'static>>,
-    proxy: Option<Intercept>,
+    proxy: Option<Proxy>,
     ping: Duration,
 }
 
@@ -50,31 +66,32 @@ impl Dialer {
             server_name: server_name
                 .transpose()
                 .map_err(|error| ConfigError(format!("the TLS server name: {error}")))?,
-            proxy: choose_proxy(&kube.cluster_url, kube.proxy_url.as_ref(), |name| {
+            proxy: Proxy::choose(&kube.cluster_url, kube.proxy_url.as_ref(), |name| {
                 std::env::var(name).ok()
             }),
             ping: config.limits.ping,
         })
     }
 
-    pub async fn dial(&self, identity: &Identity) -> Result<Sender, BoxError> {
-        tokio::time::timeout(self.ping, self.route(identity))
-            .await
-            .unwrap_or_else(|_| {
-                Err(format!("i/o timeout: no connection within {:?}", self.ping).into())
-            })
+    pub async fn dial(&self, identity: &Identity) -> Result<Sender, String> {
+        let cause = match tokio::time::timeout(self.ping, self.route(identity)).await {
+            Ok(Ok(sender)) => return Ok(sender),
+            Ok(Err(error)) => Chain(&*error).to_string(),
+            Err(_) => format!("i/o timeout: no connection within {:?}", self.ping),
+        };
+        Err(match &self.proxy {
+            Some(proxy) => format!("through {proxy}: {cause}"),
+            None => cause,
+        })
     }
 
     async fn route(&self, identity: &Identity) -> Result<Sender, BoxError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        // HTTP/1 has no pings, so there the kernel has to notice a dead peer.
-        tcp.set_keepalive(Some(self.ping));
-        tcp.set_keepalive_interval(Some(self.ping));
-        tcp.set_keepalive_retries(Some(2));
-
-        let Some(proxy) = &self.proxy else {
+        let ping = self.ping;
+        let tcp = tower::service_fn(move |target| Box::pin(connect(target, ping)));
+        let Some(Proxy {
+            intercept: proxy, ..
+        }) = &self.proxy
+        else {
             return self.open(tcp, identity).await;
         };
         match proxy.uri().scheme_str() {
@@ -127,10 +144,24 @@ impl Dialer {
                 .keep_alive_while_idle(true)
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+                .initial_max_send_streams(FIRST_STREAMS)
                 .handshake(socket)
                 .await?;
-            tokio::spawn(connection);
-            Ok(Sender::Http2(sender))
+            // Only the connection knows the server's settings, so its task shares it.
+            let connection = Arc::new(Mutex::new(connection));
+            let shared = Arc::downgrade(&connection);
+            tokio::spawn(std::future::poll_fn(move |context| {
+                Pin::new(&mut *connection.lock()).poll(context)
+            }));
+            let streams = move || {
+                shared
+                    .upgrade()
+                    .map_or(0, |it| it.lock().current_max_send_streams())
+            };
+            Ok(Sender::Http2(Http2 {
+                sender,
+                streams: Box::new(streams),
+            }))
         } else {
             let (sender, connection) = http1::handshake(socket).await?;
             tokio::spawn(connection);
@@ -147,70 +178,23 @@ fn tunnel<C>(proxy: &Intercept, connector: C) -> Tunnel<C> {
     }
 }
 
-/// Go's rules: a configured proxy always applies; the variables never apply to this machine.
-fn choose_proxy(
-    server: &Uri,
-    configured: Option<&Uri>,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Option<Intercept> {
-    if let Some(proxy) = configured {
-        return Matcher::builder()
-            .all(proxy.to_string())
-            .build()
-            .intercept(server);
-    }
-    let host = server.host()?.trim_matches(['[', ']']);
-    if host == "localhost"
-        || host
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
-    {
-        return None;
-    }
-    let either_case = |name: &str| {
-        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
-        set(name)
-            .or_else(|| set(&name.to_lowercase()))
-            .unwrap_or_default()
-    };
-    let matcher = Matcher::builder()
-        .http(either_case("HTTP_PROXY"))
-        .https(either_case("HTTPS_PROXY"));
-    matcher
-        .no(either_case("NO_PROXY"))
-        .build()
-        .intercept(server)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[track_caller]
-    fn check(server: &str, configured: Option<&str>, expected: Option<&str>) {
-        let variable = |name: &str| match name {
-            "https_proxy" => Some("env.test:3128".to_owned()),
-            "NO_PROXY" => Some("10.0.0.0/8,.direct.test".to_owned()),
-            _ => None,
-        };
-        let configured = configured.map(|url| url.parse().unwrap());
-        let proxy = choose_proxy(&server.parse().unwrap(), configured.as_ref(), variable);
-        assert_eq!(
-            proxy.map(|proxy| proxy.uri().to_string()).as_deref(),
-            expected
-        );
-    }
-
-    #[test]
-    fn proxies_are_chosen_as_in_go() {
-        check("https://a.test", None, Some("http://env.test:3128/"));
-        check("https://a.direct.test", None, None);
-        check("https://10.1.2.3:6443", None, None);
-        check("https://127.0.0.1:6443", None, None);
-        check(
-            "https://127.0.0.1:6443",
-            Some("socks5://u:p@own.test:1080"),
-            Some("socks5://own.test:1080/"),
-        );
-    }
+async fn connect(target: Uri, ping: Duration) -> Result<TokioIo<TcpStream>, BoxError> {
+    let host = target.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = target.port_u16().unwrap_or(match target.scheme_str() {
+        Some("https") => 443,
+        Some("http") => 80,
+        _ => 1080,
+    });
+    let addresses = tokio::net::lookup_host((host, port)).await;
+    let addresses = addresses.map_err(|error| format!("dns error: {error}"))?;
+    let socket = connect_to_any(addresses).await;
+    let socket = socket.map_err(|error| format!("tcp connect error: {error}"))?;
+    // HTTP/1 has no pings, so there the kernel has to notice a dead peer. It counts in whole seconds.
+    let ping = ping.max(Duration::from_secs(1));
+    let keepalive = TcpKeepalive::new()
+        .with_time(ping)
+        .with_interval(ping)
+        .with_retries(2);
+    SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
+    Ok(TokioIo::new(socket))
 }

@@ -9,15 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::client::conn::{TrySendError, http1};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::credentials::Identity;
-use super::dial::{Dialer, Sender};
-use crate::error::Chain;
+use super::dial::{Dialer, Http2, Sender};
 
-/// Under the 100 that API servers allow by default.
+/// Under the 100 that API servers allow by default. A server that allows fewer is heeded.
 const STREAMS_PER_SOCKET: usize = 90;
 /// Idle HTTP/1 sockets kept.
 const IDLE_SOCKETS: usize = 25;
@@ -39,14 +38,14 @@ struct Sockets {
     /// The plugin's certificate that these sockets presented.
     certificate: Option<String>,
     /// Each [`Slot`] holds a clone, so the count of clones is the count of streams.
-    shared: Vec<Arc<http2::SendRequest<Full<Bytes>>>>,
+    shared: Vec<Arc<Http2>>,
     idle: Vec<http1::SendRequest<Full<Bytes>>>,
 }
 
 /// Room for one request, until its answer has been read.
 pub(super) enum Slot {
     Http1(http1::SendRequest<Full<Bytes>>),
-    Http2(Arc<http2::SendRequest<Full<Bytes>>>),
+    Http2(Arc<Http2>),
 }
 
 impl Pool {
@@ -111,12 +110,12 @@ impl Pool {
                 ..Sockets::default()
             };
         }
-        sockets.shared.retain(|sender| !sender.is_closed());
+        sockets.shared.retain(|it| !it.sender.is_closed());
         sockets.idle.retain(|sender| !sender.is_closed());
         if let Some(sender) = sockets
             .shared
             .iter()
-            .find(|sender| Arc::strong_count(sender) <= STREAMS_PER_SOCKET)
+            .find(|it| Arc::strong_count(it) <= STREAMS_PER_SOCKET.min((it.streams)()))
         {
             return Some(Slot::Http2(sender.clone()));
         }
@@ -128,7 +127,7 @@ impl Pool {
         let sender = Box::pin(self.dialer.dial(identity)).await;
         self.http1
             .store(matches!(sender, Ok(Sender::Http1(_))), Ordering::Relaxed);
-        Ok(match sender.map_err(|error| Chain(&*error).to_string())? {
+        Ok(match sender? {
             Sender::Http1(sender) => Slot::Http1(sender),
             Sender::Http2(sender) => {
                 let sender = Arc::new(sender);
@@ -145,11 +144,7 @@ impl Slot {
         mut request: HttpRequest,
     ) -> Result<http::Response<Incoming>, TrySendError<HttpRequest>> {
         match self {
-            Self::Http2(sender) => {
-                http2::SendRequest::clone(sender)
-                    .try_send_request(request)
-                    .await
-            }
+            Self::Http2(socket) => socket.sender.clone().try_send_request(request).await,
             Self::Http1(sender) => {
                 // HTTP/1 names the host in a header and only the path in the request line.
                 let uri = std::mem::take(request.uri_mut());

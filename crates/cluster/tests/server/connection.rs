@@ -134,6 +134,27 @@ async fn hundreds_of_watches_share_a_few_sockets_and_leave_room_for_requests() -
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_allows_few_streams_gets_more_sockets() -> Result<()> {
+    let options = tiphys_sandbox::ClusterOptions {
+        flags: vec!["--http2-max-streams-per-connection=32".into()],
+        ..Default::default()
+    };
+    let place = Place::on(Cluster::start_with(
+        &tiphys_sandbox::Sandbox::new()?,
+        &options,
+    )?)?;
+    let connection = place.connect()?;
+    let collection = || Resource::config_maps().within(&place.namespace);
+    let mut watches = Vec::from_iter((0..80).map(|_| watch(&connection, collection())));
+    futures::future::join_all(watches.iter_mut().map(|it| events_until(it, "watching"))).await;
+    place.add("ConfigMap", "new", "")?;
+    let heard = futures::future::join_all(watches.iter_mut().map(|it| events_until(it, "+"))).await;
+    assert_eq!(heard, vec![["+new"]; 80]);
+    connection.version().await?;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_throttled_read_is_sent_again_and_a_hub_write_is_not() -> Result<()> {
     let mut place = Place::new()?;
     let seen = Mutex::new(std::collections::HashSet::new());

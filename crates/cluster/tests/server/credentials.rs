@@ -190,6 +190,15 @@ async fn http_https_and_socks5_proxies_carry_the_connection() -> Result<()> {
         (1, 1)
     );
 
+    let closed = tiphys_sandbox::Port::reserve()?;
+    place.secret.config.proxy_url = Secret::new(format!("http://bob:hunter2@{}", closed.address()));
+    let failure = list(&place.connect()?, &place).await.unwrap_err();
+    let named = format!("through the proxy http://{}: ", closed.address());
+    assert!(
+        failure.contains(&named) && !failure.contains("hunter2"),
+        "{failure}"
+    );
+
     let proxy = Front::https_proxy(
         target,
         &place.cluster.sandbox().certificate("proxy", "none")?,

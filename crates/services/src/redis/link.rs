@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, RedisConnectionInfo};
+use redis::{AsyncConnectionConfig, ErrorKind, RedisConnectionInfo};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Login, RedisConfig, RedisError, Sentinel};
+use super::{Login, RedisConfig, RedisError, Sentinel, tree_key};
 use crate::dial::Dialer;
 
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
@@ -35,10 +35,13 @@ pub(super) struct Link {
 
 impl Link {
     pub fn start(config: RedisConfig, dialer: Dialer) -> Self {
+        // It is shaped like a tree's key, so that an ACL for Argo CD's keys allows it. No
+        // Application has a colon in its name.
+        let marker = tree_key(&format!("tiphys-probe:{:016x}", fastrand::u64(..)), 0);
         let keeper = Keeper {
+            marker: config.compression.stored_key(&marker),
             config,
             dialer,
-            marker: format!("tiphys|probe|{:016x}", fastrand::u64(..)),
             state: watch::Sender::new(State::Starting),
             losses: watch::Sender::new(0),
             has_missed_writes: Arc::default(),
@@ -142,10 +145,14 @@ impl Keeper {
     /// Whether the marker was still there. Writing it fails on a replica and when memory is full.
     async fn probe(&self, session: &mut Session) -> redis::RedisResult<bool> {
         let mut pipeline = redis::pipe();
-        pipeline.exists(&self.marker);
-        pipeline.set_ex(&self.marker, "", MARKER_SECONDS).ignore();
-        let (was_there,) = pipeline.query_async(&mut session.connection).await?;
-        Ok(was_there)
+        pipeline.get(&self.marker);
+        pipeline
+            .set(&self.marker, "")
+            .arg("EX")
+            .arg(MARKER_SECONDS)
+            .ignore();
+        let (found,): (Option<Vec<u8>>,) = pipeline.query_async(&mut session.connection).await?;
+        Ok(found.is_some())
     }
 
     fn report_loss(&self) {
@@ -171,7 +178,26 @@ impl Keeper {
     }
 
     async fn open(&self, address: &str, login: &Login, database: u32) -> Result<Session, String> {
-        let failed = |error: &dyn std::error::Error| format!("{address}: {error}");
+        let mut session = self.log_in(address, login, database).await;
+        // A Redis that wants no password refuses a bare one, and takes any for the user `default`.
+        let is_refused =
+            |error: &redis::RedisError| error.kind() == ErrorKind::AuthenticationFailed;
+        if login.username.is_empty() && session.as_ref().is_err_and(is_refused) {
+            let login = Login {
+                username: "default".into(),
+                ..login.clone()
+            };
+            session = self.log_in(address, &login, database).await;
+        }
+        session.map_err(|error| format!("{address}: {error}"))
+    }
+
+    async fn log_in(
+        &self,
+        address: &str,
+        login: &Login,
+        database: u32,
+    ) -> redis::RedisResult<Session> {
         let mut info = RedisConnectionInfo::default()
             .set_db(database.into())
             .set_skip_set_lib_name();
@@ -181,16 +207,11 @@ impl Keeper {
         if !login.password.is_empty() {
             info = info.set_password(login.password.expose());
         }
-        let socket = self
-            .dialer
-            .dial(address)
-            .await
-            .map_err(|error| failed(&error))?;
+        let socket = self.dialer.dial(address).await?;
         let config = AsyncConnectionConfig::new().set_response_timeout(Some(REPLY_TIMEOUT));
         let greeting = MultiplexedConnection::new_with_config(&info, socket, config);
         let (connection, driver) = (tokio::time::timeout(REPLY_TIMEOUT, greeting).await)
-            .map_err(|error| failed(&error))?
-            .map_err(|error| failed(&error))?;
+            .map_err(std::io::Error::from)??;
         Ok(Session {
             connection,
             _driver: AbortOnDropHandle::new(tokio::spawn(driver)),

@@ -171,7 +171,7 @@ impl Redis {
         let mut pipeline = redis::pipe();
         self.set_tree(&mut pipeline, instance, &[Json::from_bytes(b"{}".into())])?;
         pipeline
-            .del(self.stored_key(&managed_key(instance)))
+            .del(self.compression.stored_key(&managed_key(instance)))
             .ignore();
         self.send(permit, &pipeline).await.map(drop)
     }
@@ -185,7 +185,7 @@ impl Redis {
         let keys = [tree_key(instance, 0), managed_key(instance)];
         let mut pipeline = redis::pipe();
         pipeline
-            .del(&keys.map(|key| self.stored_key(&key)))
+            .del(&keys.map(|key| self.compression.stored_key(&key)))
             .ignore();
         announce_tree(&mut pipeline, instance);
         self.send(permit, &pipeline).await.map(drop)
@@ -223,7 +223,10 @@ impl Redis {
         json: &Json,
         life: Duration,
     ) -> Result<(), RedisError> {
-        pipeline.set(self.stored_key(key), json.encode(self.compression)?);
+        pipeline.set(
+            self.compression.stored_key(key),
+            json.encode(self.compression)?,
+        );
         if !life.is_zero() {
             pipeline.arg("PX").arg(milliseconds(life));
         }
@@ -234,16 +237,9 @@ impl Redis {
     /// Its reply tells whether the key is there.
     fn renew(&self, pipeline: &mut Pipeline, key: &str) {
         match self.expiration {
-            Duration::ZERO => pipeline.exists(self.stored_key(key)),
-            life => pipeline.pexpire(self.stored_key(key), milliseconds(life)),
+            Duration::ZERO => pipeline.exists(self.compression.stored_key(key)),
+            life => pipeline.pexpire(self.compression.stored_key(key), milliseconds(life)),
         };
-    }
-
-    fn stored_key(&self, key: &str) -> String {
-        match self.compression {
-            Compression::Gzip => format!("{key}|{CACHE_VERSION}.gz"),
-            Compression::None => format!("{key}|{CACHE_VERSION}"),
-        }
     }
 
     /// The replies of the renewals.
@@ -261,6 +257,15 @@ impl Redis {
             self.link.note_missed_write();
             RedisError::Failed(error.to_string())
         })
+    }
+}
+
+impl Compression {
+    fn stored_key(self, key: &str) -> String {
+        match self {
+            Self::Gzip => format!("{key}|{CACHE_VERSION}.gz"),
+            Self::None => format!("{key}|{CACHE_VERSION}"),
+        }
     }
 }
 

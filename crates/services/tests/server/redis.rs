@@ -152,6 +152,27 @@ async fn a_user_a_database_and_plain_values_can_be_chosen() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_needless_password_and_an_acl_for_argo_cds_keys_are_no_obstacle() -> Result<()> {
+    let keys = "~app|resources-tree|*|1.8.3.gz ~app|managed-resources|* ~cluster|info|*";
+    let lines = format!("port PORT\nuser argo on >hunter2 {keys} &app|* +@all");
+    let (_server, port) = valkey(&Sandbox::new()?, "valkey-server", &lines)?;
+    for username in ["", "argo"] {
+        let redis = Redis::new(RedisConfig {
+            address: port.address().to_string(),
+            login: login(username, "hunter2"),
+            ..RedisConfig::default()
+        })?;
+        let (tree, mut written) = ([Json::of(&1)], Written::default());
+        let permit = permit();
+        let stored =
+            redis.set_application(&permit, "web", &mut written, Some(&tree), Some(&tree[0]));
+        assert_eq!(stored.await?, Presence::Complete);
+        write(&redis).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn tls_verifies_the_server_and_presents_a_client_certificate() -> Result<()> {
     let (sandbox, other) = (Sandbox::new()?, Sandbox::new()?);
     let (ours, foreign) = (certificates(&sandbox)?, certificates(&other)?);

@@ -159,7 +159,10 @@ impl Site {
         self.deploy(label)?;
         assert!(self.argo.redis()?.tree("east")?.is_some());
         for replica in &replicas {
-            assert_eq!(replica.complaints(), [""; 0], "{label}");
+            let mut complaints = replica.complaints();
+            // The official chart always sets this in dynamic mode.
+            complaints.retain(|it| !it.contains("ARGOCD_CONTROLLER_HEARTBEAT_TIME is ignored"));
+            assert_eq!(complaints, [""; 0], "{label}");
         }
         replicas
             .iter()
