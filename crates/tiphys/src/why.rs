@@ -6,9 +6,10 @@ use clap::Args;
 use serde::Serialize;
 use tiphys_argocd::Time;
 use tiphys_ownership::ReplicaId;
+use tiphys_reconcile::app::Summary;
 
 use crate::application::{self, ApplicationName};
-use crate::install::{App, Install, Site, Standing, wall_time};
+use crate::install::{Install, Site, Standing, wall_time};
 use crate::kubectl::KubeFlags;
 use crate::output::{Outcome, OutputFlag, age, plain};
 use crate::status::overview::{range, state_of};
@@ -92,7 +93,7 @@ impl Answer {
                 let app = site
                     .apps
                     .iter()
-                    .find(|app| app.qualified_name() == qualified_name)?;
+                    .find(|app| app.key.to_string() == qualified_name)?;
                 let answer = Self::new(install, site, app, now);
                 let computed_shard = shard.filter(|_| answer.standing == Standing::Stock);
                 Some(Self {
@@ -102,8 +103,8 @@ impl Answer {
             })
     }
 
-    pub fn new(install: &Install, site: &Site, app: &App, now: Time) -> Self {
-        let (fleet, destination) = (&install.fleet, app.destination());
+    pub fn new(install: &Install, site: &Site, app: &Summary, now: Time) -> Self {
+        let (fleet, destination) = (&install.fleet, app.destination.clone());
         let entry = fleet.entry(&destination, app.hash);
         let owner = entry.and_then(|entry| {
             let replica = fleet.live_owner(entry)?;
@@ -120,9 +121,9 @@ impl Answer {
             })
         });
         let successor = entry.and_then(|entry| fleet.replica(entry.successor_id()?));
-        let is_paused = app.paused || site.is_paused();
+        let is_paused = app.is_paused || site.is_paused();
         Self {
-            application: app.qualified_name(),
+            application: app.key.to_string(),
             at: now,
             cluster: site.label.clone(),
             destination: destination.to_string(),
@@ -136,10 +137,10 @@ impl Answer {
             owner,
             successor: successor.map(|replica| replica.member.host.to_string()),
             computed_shard: None,
-            checked_at: app.checked_at,
+            checked_at: app.reconciled_at,
             stale: !is_paused && app.is_stale(install.stale_after, now),
-            sync: app.sync.clone(),
-            health: app.health.clone(),
+            sync: app.sync.map(|it| it.to_string()).unwrap_or_default(),
+            health: app.health.map(|it| it.to_string()).unwrap_or_default(),
         }
     }
 }

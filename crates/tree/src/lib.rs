@@ -19,6 +19,6 @@ pub use build::{Managed, Orphans, Scope, build};
 pub use documents::{CacheInfo, ClusterInfo, ConnectionState, ConnectionStatus, ResourceDiff};
 pub use graph::{Graph, instance_of, is_ownerless, may_be_claimed};
 pub use hosts::Host;
-pub use node::{Node, Nodes, Verdicts, needs_body};
+pub use node::{LiveObject, Node, Nodes, Verdicts, needs_body};
 pub use tree::{Tree, TreeNode};
 pub use uid::Uid;

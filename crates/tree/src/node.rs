@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tiphys_argocd::{Health, Time};
-use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey, Str};
+use tiphys_object::{GroupKind, Gvk, Manifest, Object, ObjectKey, Str};
 
 use crate::Uid;
 use crate::info::{self, Info};
@@ -139,6 +139,14 @@ impl Node {
     pub(crate) fn created_at(&self) -> Option<Time> {
         (self.created_at != UNDATED).then(|| Time::from_unix(self.created_at))
     }
+}
+
+/// A live object, whole.
+#[derive(Clone, Debug)]
+pub struct LiveObject {
+    /// Its identity, versions, tracking and health.
+    pub node: Node,
+    pub body: Object,
 }
 
 /// What other crates have decided about an object.

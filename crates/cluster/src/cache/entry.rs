@@ -8,6 +8,7 @@ use tiphys_client::Error;
 use tiphys_diff::UpdateFilter;
 use tiphys_health::Assessor;
 use tiphys_object::{Digest, GroupKind, Gvk, Manifest, Object};
+pub use tiphys_tree::LiveObject;
 use tiphys_tree::{Node, Nodes, Verdicts};
 
 use super::excerpt::Excerpt;
@@ -88,14 +89,6 @@ impl CacheRules {
             everything || (checked && edited.iter().any(may_name))
         }
     }
-}
-
-/// A live object, whole.
-#[derive(Clone, Debug)]
-pub struct LiveObject {
-    /// Its identity, versions, tracking and health.
-    pub node: Node,
-    pub body: Object,
 }
 
 /// One object in the cache.

@@ -1,19 +1,35 @@
 //! The work of a replica that concerns no single Application.
 
-pub(crate) mod cluster_info;
-pub(crate) mod progress;
-pub(crate) mod projects;
-pub(crate) mod stale;
-pub(crate) mod steward;
-pub(crate) mod stock_pods;
+mod cluster_info;
+mod metrics;
+mod projects;
+mod stale;
+mod ticks;
+mod usage;
 
-use std::time::Duration;
+use std::convert::Infallible;
 
-use tokio::time::{Interval, MissedTickBehavior};
+use futures::future::{join, join5};
+use tiphys_fleet::Fleet;
 
-/// Ticks at once and then each `period`, without catching up after a pause.
-fn every(period: Duration) -> Interval {
-    let mut ticks = tokio::time::interval(period.max(Duration::from_millis(100)));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    ticks
+use crate::outside::Outside;
+use crate::reconcile::Services;
+use crate::snapshot::LatestSnapshot;
+
+/// Runs them all side by side, and `also` with them. A panic in one ends the task, and so the process.
+pub(crate) async fn run<O: Outside>(
+    services: &Services<O>,
+    fleet: &Fleet,
+    snapshot: &LatestSnapshot<O::Cluster>,
+    also: impl Future<Output = ()>,
+) -> Infallible {
+    let (outside, config) = (&services.outside, &services.config);
+    let duties = join5(
+        cluster_info::run(outside, config, fleet, snapshot),
+        projects::run(outside, config, fleet, snapshot),
+        stale::run(outside, config, fleet, snapshot),
+        usage::run(fleet, snapshot),
+        metrics::run(&services.metrics, fleet, snapshot),
+    );
+    join(duties, also).await.0.0
 }

@@ -1,64 +1,44 @@
-//! Lets a deleted AppProject go once no Application uses it.
+//! Takes the finalizer off a deleted AppProject that no Application uses.
 
-use std::sync::Arc;
+use std::convert::Infallible;
 use std::time::Duration;
 
-use serde_json::json;
-use tiphys_argocd::Project;
-use tiphys_argocd::names::finalizer;
-use tiphys_client::Resource;
+use tiphys_client::{Error, Resource};
+use tiphys_fleet::Fleet;
+use tiphys_reconcile::assign::Coverage;
+use tiphys_reconcile::{Config, projects};
 
-use crate::Context;
-use crate::demand::Remit;
+use super::ticks::every;
+use crate::outside::Outside;
+use crate::snapshot::LatestSnapshot;
 
-pub(crate) async fn run(context: Arc<Context>) {
-    let mut ticks = super::every(Duration::from_secs(1));
+pub(super) async fn run<O: Outside>(
+    outside: &O,
+    config: &Config,
+    fleet: &Fleet,
+    snapshot: &LatestSnapshot<O::Cluster>,
+) -> Infallible {
+    let mut ticks = every(Duration::from_secs(1));
     loop {
         ticks.tick().await;
-        if context.remit() != Remit::Everything || context.world.watch_health.worst().is_some() {
+        let snapshot = snapshot.load_full();
+        let sees_all =
+            snapshot.is_in_touch && snapshot.assignments.coverage == Coverage::Everything;
+        let (true, Ok(permit)) = (sees_all, fleet.planner_permit()) else {
             continue;
-        }
-        let definitions = context.world.definitions();
-        let is_held = |project: &&Arc<Project>| {
-            project.metadata.is_deleting() && project.metadata.has_finalizer(finalizer::RESOURCES)
         };
-        for project in definitions.projects.iter().filter(is_held) {
-            if let Err(error) = release_if_unused(&context, project).await
+        for project in snapshot.assignments.definitions.projects.iter() {
+            let Some(patch) = projects::release(project, &snapshot.applications, config) else {
+                continue;
+            };
+            let path = Resource::app_projects().object(&config.namespace, project.name());
+            if let Err(error) = outside.patch(&permit, &path, &patch).await
                 && !(error.is_conflict()
                     || error.is_not_found()
-                    || matches!(error, tiphys_client::Error::NotOwner(_)))
+                    || matches!(error, Error::NotOwner(_)))
             {
                 tracing::warn!(project = project.name(), %error, "Could not remove the AppProject's finalizer; retrying");
             }
         }
     }
-}
-
-async fn release_if_unused(
-    context: &Context,
-    project: &Project,
-) -> Result<(), tiphys_client::Error> {
-    let permit = context.fleet.planner_permit()?;
-    let namespace = &context.world.config.namespace;
-    let apps = context.world.applications.all();
-    if apps.iter().any(|app| {
-        app.project == project.name()
-            && project.permits_app_namespace(&app.key.namespace, namespace)
-    }) {
-        return Ok(());
-    }
-    let metadata = &project.metadata;
-    let others: Vec<_> = metadata
-        .finalizers
-        .iter()
-        .filter(|name| *name != finalizer::RESOURCES)
-        .collect();
-    let patch =
-        json!({"metadata": {"finalizers": others, "resourceVersion": metadata.resource_version}});
-    let path = Resource::app_projects().object(namespace, project.name());
-    context
-        .writer
-        .merge_patch(&permit, &path, &patch)
-        .await
-        .map(drop)
 }

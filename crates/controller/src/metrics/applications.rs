@@ -1,16 +1,17 @@
 //! Stock's series about each Application. They leave this replica when the Application does.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use tiphys_argocd::{Application, HealthStatus, OperationState, SyncStatus, normalize_url};
 use tiphys_client::RequestReport;
-use tiphys_object::{Redacted, Str};
+use tiphys_object::Redacted;
+use tiphys_reconcile::app::{AppKey, Automation, Summary};
+use tiphys_reconcile::assign::Assignments;
 
-use super::MetricsOptions;
+use super::options::MetricsOptions;
 use super::scrape::Metric::{self, Counter, Gauge};
 use super::scrape::{ExportedLabels, Labels, Scrape, labels, with};
-use crate::hub::{AppKey, StoredApp};
 
 const INFO: Metric = Gauge("argocd_app_info", "An Application that this replica owns");
 const LABELS: Metric = Gauge("argocd_app_labels", "The chosen labels of an Application");
@@ -37,22 +38,9 @@ pub(super) struct Applications {
 
 #[derive(Default)]
 struct Entry {
-    /// Kept so that a scrape parses only the Applications that have changed.
-    facts: Option<Facts>,
     orphans: Option<usize>,
     /// By the labels that follow the Application's own.
     counters: BTreeMap<(Metric, Labels), f64>,
-}
-
-struct Facts {
-    resource_version: Str,
-    autosync: bool,
-    repo: Str,
-    sync: SyncStatus,
-    health: HealthStatus,
-    operation: &'static str,
-    labels: Option<Labels>,
-    conditions: Vec<Str>,
 }
 
 impl Applications {
@@ -105,9 +93,9 @@ impl Applications {
             .orphans = Some(count);
     }
 
-    pub fn keep_only(&mut self, served: &[AppKey]) {
-        let served: HashSet<_> = served.iter().collect();
-        self.by_key.retain(|key, _| served.contains(key));
+    pub fn keep_only(&mut self, assignments: &Assignments) {
+        self.by_key
+            .retain(|key, _| assignments.applications.contains_key(key));
     }
 
     pub fn reset_counters(&mut self) {
@@ -117,73 +105,56 @@ impl Applications {
     }
 
     /// `server` is empty if the destination does not resolve.
-    pub fn export(&mut self, scrape: &mut Scrape, app: &StoredApp, server: &str) {
-        let entry = self.by_key.entry(app.key.clone()).or_default();
-        entry
-            .facts
-            .take_if(|facts| facts.resource_version != app.resource_version);
-        let facts = entry
-            .facts
-            .get_or_insert_with(|| Facts::of(app, &self.labels, &self.conditions));
-
+    pub fn export(&self, scrape: &mut Scrape, app: &Summary, server: &str) {
         let AppKey { namespace, name } = &app.key;
         let own = labels([
             ("namespace", namespace),
             ("name", name),
             ("project", &app.project),
         ]);
+        let operation = match app.operation {
+            _ if app.is_deleting => "delete",
+            Some(_) => "sync",
+            None => "",
+        };
+        let repository = normalize_url(&Redacted(&app.repository).to_string());
         let info = [
-            ("autosync_enabled", word(facts.autosync)),
-            ("repo", &facts.repo),
+            (
+                "autosync_enabled",
+                word(app.automation != Automation::Manual),
+            ),
+            ("repo", &repository),
             ("dest_server", server),
             ("dest_namespace", &app.destination_namespace),
-            ("sync_status", facts.sync.as_str()),
-            ("health_status", facts.health.as_str()),
-            ("operation", facts.operation),
+            (
+                "sync_status",
+                app.sync.unwrap_or(SyncStatus::Unknown).as_str(),
+            ),
+            (
+                "health_status",
+                app.health.unwrap_or(HealthStatus::Unknown).as_str(),
+            ),
+            ("operation", operation),
         ];
         scrape.set(INFO, with(&own, info), true);
-        if let Some(labels) = &facts.labels {
-            scrape.set(LABELS, [&own[..], labels].concat(), true);
+        if let Some(labels) = self.labels.of(|key| app.label(key)) {
+            scrape.set(LABELS, [&own[..], &labels].concat(), true);
         }
-        for condition in &facts.conditions {
+        for condition in app
+            .conditions
+            .iter()
+            .filter(|kind| self.conditions.iter().any(|it| it == *kind))
+        {
             scrape.add(CONDITION, with(&own, [("condition", condition)]), true);
         }
+        let Some(entry) = self.by_key.get(&app.key) else {
+            return;
+        };
         for ((metric, labels), value) in &entry.counters {
             scrape.set(*metric, [&own[..], labels].concat(), *value);
         }
         if let Some(count) = entry.orphans {
             scrape.set(ORPHANS, own, count);
-        }
-    }
-}
-
-impl Facts {
-    fn of(stored: &StoredApp, labels: &ExportedLabels, conditions: &[String]) -> Self {
-        let app = stored
-            .parse()
-            .unwrap_or_else(|malformed| *malformed.readable);
-        let sources = app.spec.effective_sources();
-        let repo = sources.first().map_or("", |source| &source.repo_url);
-        let kinds = app
-            .status
-            .conditions
-            .iter()
-            .map(|condition| condition.kind.clone());
-        Self {
-            resource_version: stored.resource_version.clone(),
-            autosync: app.spec.automated().is_some(),
-            repo: normalize_url(&Redacted(repo).to_string()).into(),
-            sync: app.status.sync.status.unwrap_or(SyncStatus::Unknown),
-            health: app.status.health.status.unwrap_or(HealthStatus::Unknown),
-            operation: match &app.operation {
-                _ if app.metadata.is_deleting() => "delete",
-                Some(operation) if operation.sync.is_some() => "sync",
-                _ => "",
-            },
-            labels: labels.of(&app.metadata.labels),
-            conditions: kinds
-                .filter(|kind| conditions.iter().any(|it| it == kind))
-                .collect(),
         }
     }
 }

@@ -6,16 +6,16 @@ use jiff::Timestamp;
 use tiphys_argocd::ClusterSecret;
 use tiphys_cluster::Info;
 use tiphys_object::Redacted;
-use tiphys_ownership::AppHash;
+use tiphys_ownership::{AppHash, Holdings};
 
 use super::scrape::Metric::{self, Counter, Gauge};
 use super::scrape::{ExportedLabels, Scrape, labels, with};
-use crate::Context;
-use crate::demand::resolve;
+use crate::outside::Cluster;
+use crate::snapshot::Snapshot;
 
 const INFO: Metric = Gauge(
     "argocd_cluster_info",
-    "A cluster that this replica speaks for",
+    "A cluster that this replica reports on",
 );
 const LABELS: Metric = Gauge(
     "argocd_cluster_labels",
@@ -57,26 +57,26 @@ const BUSY_OBJECT: Metric = Gauge(
     "Up to ten objects that change once a second or more",
 );
 
-pub(super) fn export(scrape: &mut Scrape, context: &Context, chosen: &ExportedLabels) {
-    let (definitions, holdings) = (
-        context.world.definitions(),
-        context.fleet.holdings().borrow().clone(),
-    );
-    let (mut watched, mut spoken_for) = (BTreeSet::new(), BTreeSet::new());
+pub(super) fn export(
+    scrape: &mut Scrape,
+    snapshot: &Snapshot<impl Cluster>,
+    holdings: &Holdings,
+    chosen: &ExportedLabels,
+) {
+    let (mut watched, mut reported) = (BTreeSet::new(), BTreeSet::new());
     for destination in holdings.destinations.keys() {
-        let Some(cluster) = resolve(&definitions.clusters, destination) else {
+        let Some(cluster) = snapshot.assignments.definitions.cluster(destination) else {
             continue;
         };
-        let Some(info) = context.world.caches.get(cluster).map(|live| live.info()) else {
+        let Some(info) = snapshot.cache_info(cluster) else {
             continue;
         };
         if watched.insert(&cluster.id) {
             as_holder(scrape, cluster, &info);
         }
         // Dashboards add stock's series up, so a split cluster must appear in them once.
-        if holdings.find(destination, AppHash::ZERO).is_some() && spoken_for.insert(&cluster.server)
-        {
-            as_speaker(scrape, cluster, &info, chosen);
+        if holdings.find(destination, AppHash::ZERO).is_some() && reported.insert(&cluster.server) {
+            as_reporter(scrape, cluster, &info, chosen);
         }
     }
 }
@@ -102,7 +102,7 @@ fn as_holder(scrape: &mut Scrape, cluster: &ClusterSecret, info: &Info) {
     }
 }
 
-fn as_speaker(scrape: &mut Scrape, cluster: &ClusterSecret, info: &Info, chosen: &ExportedLabels) {
+fn as_reporter(scrape: &mut Scrape, cluster: &ClusterSecret, info: &Info, chosen: &ExportedLabels) {
     let own = labels([("server", &Redacted(&cluster.server).to_string())]);
     let version = (
         "k8s_version",
@@ -116,7 +116,7 @@ fn as_speaker(scrape: &mut Scrape, cluster: &ClusterSecret, info: &Info, chosen:
     scrape.set(OBJECTS, own.clone(), info.objects);
     scrape.set(KINDS, own.clone(), info.kinds);
     scrape.set(AGE, own.clone(), age.unwrap_or(-1.0));
-    if let Some(labels) = chosen.of(&cluster.metadata.labels) {
+    if let Some(labels) = chosen.of(|key| cluster.metadata.label(key)) {
         scrape.set(
             LABELS,
             [with(&own, [("name", &cluster.name)]), labels].concat(),

@@ -1,13 +1,14 @@
 //! Series about ownership: this replica's standing, and the whole fleet as this replica sees it.
 
 use tiphys_argocd::Time;
+use tiphys_fleet::FleetView;
 use tiphys_object::Redacted;
-use tiphys_ownership::{Destination, State};
+use tiphys_ownership::{Destination, Holdings, State};
+use tiphys_reconcile::Config;
 
 use super::scrape::Metric::{self, Counter, Gauge};
 use super::scrape::{Scrape, labels};
-use crate::demand::resolve;
-use crate::{Context, stale_after};
+use crate::snapshot::Snapshot;
 
 const INFO: Metric = Gauge("tiphys_replica_info", "This replica");
 const LEASE_VALID: Metric = Gauge("tiphys_lease_valid", "Whether this replica may write");
@@ -50,17 +51,22 @@ const OLDEST: Metric = Gauge(
     "The age of the oldest recorded check",
 );
 
-pub(super) fn export(scrape: &mut Scrape, context: &Context, host: &str) {
-    own_standing(scrape, context, host);
-    load(scrape, context);
-    whole_fleet(scrape, context);
+pub(super) fn export<C>(
+    scrape: &mut Scrape,
+    snapshot: &Snapshot<C>,
+    holdings: &Holdings,
+    view: &FleetView,
+    config: &Config,
+    host: &str,
+) {
+    let is_standby = snapshot.assignments.coverage.standby_reason().is_some();
+    scrape.set(STANDBY, Vec::new(), is_standby);
+    own_standing(scrape, holdings, view, host);
+    load(scrape, snapshot);
+    whole_fleet(scrape, snapshot, view, config);
 }
 
-fn own_standing(scrape: &mut Scrape, context: &Context, host: &str) {
-    let (holdings, view) = (
-        context.fleet.holdings().borrow().clone(),
-        context.fleet.view(),
-    );
+fn own_standing(scrape: &mut Scrape, holdings: &Holdings, view: &FleetView, host: &str) {
     let member = holdings
         .replica
         .and_then(|id| view.replica(id))
@@ -77,7 +83,6 @@ fn own_standing(scrape: &mut Scrape, context: &Context, host: &str) {
     );
     scrape.set(LEASE_VALID, Vec::new(), holdings.lease_valid);
     scrape.set(PLANNER, Vec::new(), holdings.is_planner);
-    scrape.set(STANDBY, Vec::new(), context.standby.load().is_some());
     scrape.set(
         STALLED,
         Vec::new(),
@@ -117,8 +122,8 @@ fn own_standing(scrape: &mut Scrape, context: &Context, host: &str) {
     }
 }
 
-fn load(scrape: &mut Scrape, context: &Context) {
-    let loads = context.scheduler.loads();
+fn load<C>(scrape: &mut Scrape, snapshot: &Snapshot<C>) {
+    let loads = &snapshot.loads;
     let served: u64 = loads
         .values()
         .map(|load| u64::from(load.applications))
@@ -126,26 +131,31 @@ fn load(scrape: &mut Scrape, context: &Context) {
     scrape.set(APPLICATIONS, Vec::new(), served);
     for (destination, load) in loads {
         let own = labels([("destination", &destination.to_string())]);
-        scrape.add(BYTES, own.clone(), load.live_bytes + load.memo_bytes);
-        scrape.add(WORK, own, load.work);
+        scrape.add(
+            BYTES,
+            own.clone(),
+            load.footprint.live_bytes + load.footprint.memo_bytes,
+        );
+        scrape.add(WORK, own, load.time_spent);
     }
 }
 
 /// Every replica exports these, since the one at fault may be the one that cannot be scraped.
 /// The series of a cluster exist only while they are above zero.
-fn whole_fleet(scrape: &mut Scrape, context: &Context) {
-    let (definitions, view) = (context.world.definitions(), context.fleet.view());
-    let (remit, limit, now) = (
-        context.remit(),
-        stale_after(context.world.config.resync),
+fn whole_fleet<C>(scrape: &mut Scrape, snapshot: &Snapshot<C>, view: &FleetView, config: &Config) {
+    let (assignments, limit, now) = (
+        &snapshot.assignments,
+        config.resync.stale_after(),
         Time::now(),
     );
     let (mut total, mut oldest) = (0_usize, std::time::Duration::ZERO);
-    for app in context.world.applications.all() {
-        let cluster = resolve(&definitions.clusters, &app.destination).map(|it| &**it);
-        if app.paused || !remit.covers(cluster) {
-            continue;
-        }
+    for app in snapshot
+        .applications
+        .all()
+        .iter()
+        .filter(|app| assignments.covers(app))
+    {
+        let cluster = assignments.definitions.cluster(&app.destination);
         total += 1;
         let (Destination::Server(spelt) | Destination::Name(spelt)) = &app.destination;
         let name = cluster
@@ -157,12 +167,8 @@ fn whole_fleet(scrape: &mut Scrape, context: &Context) {
         if entry.and_then(|entry| view.live_owner(entry)).is_none() {
             scrape.add(UNOWNED, own(), true);
         }
-        let age = app
-            .awaits_check_since
-            .map(|at| now.since(at))
-            .unwrap_or_default();
-        oldest = oldest.max(age);
-        if limit.is_some_and(|limit| age > limit) {
+        oldest = oldest.max(app.unchecked_for(now));
+        if app.is_stale(limit, now) {
             scrape.add(STALE, own(), true);
         }
     }

@@ -41,8 +41,8 @@ impl ExportedLabels {
     }
 
     /// `None` if none is chosen.
-    pub fn of(&self, object: &BTreeMap<String, String>) -> Option<Labels> {
-        let value = |key| object.get(key).map_or("", String::as_str).into();
+    pub fn of<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> Option<Labels> {
+        let value = |key: &str| label(key).unwrap_or_default().into();
         let pairs = self
             .0
             .iter()
@@ -150,7 +150,7 @@ mod tests {
     fn users_text_cannot_break_a_line_or_repeat_a_label() {
         let exported = ExportedLabels::new(&["a.b/c".into(), "a-b-c".into(), "absent".into()]);
         let labels = exported
-            .of(&[("a-b-c".into(), "\"}\nx 1\\".into())].into())
+            .of(|key| (key == "a-b-c").then_some("\"}\nx 1\\"))
             .unwrap();
         let mut scrape = Scrape::default();
         scrape.add(Metric::Counter("c", "Help"), labels.clone(), 1.0);

@@ -7,7 +7,7 @@ use tiphys_argocd::{
     Condition, HealthStatus, ResourceStatus, Status, SyncStatus, VALIDATION_CONDITIONS,
 };
 
-use crate::compare::COMPARISON_CONDITIONS;
+use tiphys_reconcile::compare::COMPARISON_CONDITIONS;
 
 /// In order of consequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -1,6 +1,6 @@
 //! Works out every Application's verdict beside a stock controller, and compares the two.
 //!
-//! It holds a [`World`] and no Permit, so it has no way to write.
+//! It has no Permit and no writer, so it has no way to write.
 
 mod differences;
 mod suspicion;
@@ -10,21 +10,33 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use futures::{FutureExt, StreamExt};
 use serde::Serialize;
-use tiphys_argocd::{Application, Condition, ConditionType, Status, SyncStatus, Time};
-use tiphys_client::Connection;
-use tiphys_cluster::Change;
+use tiphys_argocd::{Application, Condition, ConditionType, Freshness, Status, SyncStatus, Time};
+use tiphys_cluster::LiveCluster;
+use tiphys_health::Scripts;
 use tiphys_object::Digest;
-use tiphys_services::{Freshness, RepoServer};
+use tiphys_ownership::{Holding, Holdings, Slice};
+use tiphys_reconcile::app::{AppKey, Applications, StoredApp};
+use tiphys_reconcile::assign::{Assignments, Coverage};
+use tiphys_reconcile::compare::{Failure, Memo, Purpose, Request};
+use tiphys_reconcile::definitions::Definitions;
+use tiphys_reconcile::next::Level;
+use tiphys_reconcile::refresh::{local_manifests, revisions_to_compare};
+use tiphys_reconcile::schedule::Progress;
+use tiphys_reconcile::{Config, Scope};
 use tokio::sync::Mutex;
 use tokio::time::{Interval, MissedTickBehavior};
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::differences::{Aspect, Difference};
 use self::suspicion::Suspicion;
-use crate::compare::{Failure, Memo, Purpose, Request, compare};
-use crate::refresh::{Level, local_manifests, revisions_to_compare};
-use crate::{AppKey, Config, Edges, Listener, StartError, StoredApp, World, resolve};
+use crate::caches::Caches;
+use crate::error::{Died, StartError};
+use crate::hub::{Hub, HubChange};
+use crate::reconcile::compare::Comparer;
+use crate::servers::{Edges, Servers};
 
 /// Applications looked at together, which also bounds the calls under way to the repo-server.
 const AT_ONCE: usize = 4;
@@ -96,11 +108,18 @@ pub enum Round {
 
 pub struct Shadow {
     judge: Judge,
+    latest_definitions: Arc<ArcSwap<Definitions>>,
+    watching: AbortOnDropHandle<Died>,
     cases: BTreeMap<AppKey, Case>,
 }
 
 struct Judge {
-    world: World,
+    servers: Servers<()>,
+    config: Config,
+    applications: Arc<Applications>,
+    /// Those of the present round, which the caches follow.
+    definitions: Arc<Definitions>,
+    caches: Caches<LiveCluster>,
     options: ShadowOptions,
     render_turns: Mutex<Interval>,
 }
@@ -116,18 +135,6 @@ struct Case {
     sighting: Option<Sighting>,
 }
 
-/// Rounds read the caches afresh, so no news is needed.
-struct Indifferent;
-
-impl Listener for Indifferent {
-    fn application_changed(&self, _: Option<&StoredApp>, _: Option<&StoredApp>) {}
-    fn definitions_changed(&self, _: bool) {}
-    fn cluster_changed(&self, _: &str, _: Change) {}
-    fn keeps_bodies_of(&self, _: &str) -> bool {
-        true
-    }
-}
-
 impl Shadow {
     /// Of `edges` it uses neither Redis nor the fleet.
     pub async fn start(
@@ -140,55 +147,55 @@ impl Shadow {
             persist_resource_health: true,
             ..config
         };
-        let (hub, repo_server) = (
-            Connection::new(&edges.hub)?,
-            RepoServer::new(edges.repo_server)?,
-        );
-        let world = World::start(
-            config,
-            hub,
-            repo_server,
-            edges.clusters,
-            Arc::default(),
-            Arc::new(Indifferent),
-        )
-        .await?;
+        let servers = Servers::read_only(&edges)?;
+        let scripts = Scripts::load(config.health_scripts.as_deref())?;
+        let mut hub = Hub::read(&servers, &config, scripts, None).await?;
+        let (applications, definitions) = (hub.applications().clone(), hub.definitions());
+        let latest_definitions = Arc::new(ArcSwap::new(definitions.clone()));
+        let latest = latest_definitions.clone();
+        let watching = tokio::spawn(async move {
+            loop {
+                match hub.next().await {
+                    Ok(HubChange::Applications(_)) => {}
+                    Ok(HubChange::Other) => latest.store(hub.definitions()),
+                    Err(died) => return died,
+                }
+            }
+        });
         let mut turns = tokio::time::interval(options.render_spacing.max(Duration::from_millis(1)));
         turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             judge: Judge {
-                world,
+                // Rounds read the caches afresh, so no news of changes is needed.
+                caches: Caches::new(&config.namespace).0,
+                servers,
+                config,
+                applications,
+                definitions,
                 options,
                 render_turns: turns.into(),
             },
+            latest_definitions,
+            watching: AbortOnDropHandle::new(watching),
             cases: BTreeMap::new(),
         })
     }
 
     /// Dropping the future loses only the looks under way.
-    pub async fn look(&mut self, round: Round) {
-        let world = &self.judge.world;
-        let apps = BTreeMap::from_iter(
-            world
-                .applications
-                .all()
-                .into_iter()
-                .map(|app| (app.key.clone(), app)),
-        );
-        self.cases.retain(|key, _| apps.contains_key(key));
-        for (key, app) in &apps {
-            let case = self.cases.entry(key.clone()).or_default();
+    pub async fn look(&mut self, round: Round) -> Result<(), Died> {
+        if self.watching.is_finished() {
+            return Err((&mut self.watching).await?);
+        }
+        let apps = self.judge.applications.all();
+        self.cases
+            .retain(|key, _| apps.binary_search_by(|app| app.key.cmp(key)).is_ok());
+        for app in &apps {
+            let case = self.cases.entry(app.key.clone()).or_default();
             case.sighting
                 .get_or_insert_with(|| sighting(app, Agreement::Undecided, Vec::new()));
         }
-        let definitions = world.definitions();
-        let is_served = |id: &str| {
-            definitions
-                .clusters
-                .by_id(id)
-                .is_some_and(|it| !it.skips_reconcile())
-        };
-        world.caches.retain(is_served);
+        self.judge
+            .follow(&apps, self.latest_definitions.load_full());
 
         let is_undecided = |case: &Case| {
             case.sighting
@@ -202,6 +209,7 @@ impl Shadow {
             .buffer_unordered(AT_ONCE)
             .count()
             .await;
+        Ok(())
     }
 
     /// In order of namespace and name.
@@ -223,15 +231,34 @@ fn sighting(app: &StoredApp, verdict: Agreement, differences: Vec<Difference>) -
 }
 
 impl Judge {
+    /// Opens a cache for each cluster that stock serves, as if this held all of them.
+    fn follow(&mut self, apps: &[Arc<StoredApp>], definitions: Arc<Definitions>) {
+        self.definitions = definitions.clone();
+        let whole = Holding {
+            incoming: vec![Slice::WHOLE],
+            ..Holding::default()
+        };
+        let served = apps.iter().filter(|app| self.is_served_by_stock(app));
+        let holdings = Holdings {
+            destinations: served
+                .map(|app| (app.destination.clone(), whole.clone()))
+                .collect(),
+            ..Holdings::default()
+        };
+        let assignments = Assignments::new(apps, definitions, Coverage::Everything, &holdings);
+        self.caches.follow(&self.servers, &assignments);
+    }
+
+    fn is_served_by_stock(&self, app: &StoredApp) -> bool {
+        let cluster = self.definitions.cluster(&app.destination);
+        !app.is_paused && !cluster.is_some_and(|it| it.skips_reconcile())
+    }
+
     async fn look(&self, key: &AppKey, case: &mut Case) {
-        let Some(stored) = self.world.applications.get(key) else {
+        let Some(stored) = self.applications.get(key) else {
             return;
         };
-        let definitions = self.world.definitions();
-        if stored.paused
-            || resolve(&definitions.clusters, &stored.destination)
-                .is_some_and(|it| it.skips_reconcile())
-        {
+        if !self.is_served_by_stock(&stored) {
             let sighting = Some(sighting(&stored, Agreement::Skipped, Vec::new()));
             *case = Case {
                 sighting,
@@ -276,7 +303,7 @@ impl Judge {
 
     /// The longest gap between two of stock's periodic checks.
     fn patience(&self) -> Duration {
-        let resync = self.world.config.resync;
+        let resync = self.config.resync;
         (resync.period).map_or(PATIENCE_WITHOUT_RESYNC, |period| {
             2 * period + resync.jitter + Duration::from_secs(10)
         })
@@ -285,12 +312,13 @@ impl Judge {
     /// The status that Tiphys would give at the revisions that stock compared, so that a new commit
     /// is no race. `None` while the cluster is being listed.
     async fn status(&self, app: &Application, case: &mut Case) -> Option<Status> {
-        let scope = match self.world.scope(app) {
+        let scope = match Scope::of(app, &self.definitions, &self.config) {
             Ok(scope) => scope,
             Err(conditions) => return Some(unknown(conditions)),
         };
         // A cluster that cannot be reached is for `compare` to report.
-        let _reachable = scope.live.ready().now_or_never()?;
+        let cache = self.caches.get(&scope.cluster.id)?;
+        let _reachable = cache.cluster.ready().now_or_never()?;
         let mut sources = app.spec.effective_sources().into_owned();
         let is_current = app.status.sync.compared_to == app.spec.compared_to(&sources);
         let revisions = revisions_to_compare(
@@ -324,9 +352,9 @@ impl Judge {
             case.rendered = Some((inputs, Instant::now()));
         }
         let request = Request {
-            sources: &sources,
-            revisions: &revisions,
-            local_manifests: local_manifests(app),
+            sources,
+            revisions,
+            local_manifests: local_manifests(app).to_vec(),
             freshness: Freshness::Cached,
             purpose: if renders {
                 Purpose::Resync
@@ -334,9 +362,18 @@ impl Judge {
                 Purpose::LiveChange
             },
         };
-        let comparison = compare(&self.world, &scope, app, request, &mut case.memo).await;
+        let comparer = Comparer {
+            sources: &self.servers,
+            cache,
+            config: &self.config,
+            progress: &Progress::new(Instant::now()).into(),
+        };
+        let comparison = comparer
+            .compare(app, &scope, &request, &mut case.memo)
+            .await?;
         // The memo is good only for the revisions that it resolved to.
-        case.needs_render = comparison.revisions != revisions && request.local_manifests.is_empty();
+        case.needs_render =
+            comparison.revisions != request.revisions && request.local_manifests.is_empty();
         if comparison
             .failures
             .iter()

@@ -10,7 +10,8 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::Args;
 use tiphys_argocd::{Application, Time};
-use tiphys_controller::{Config, SelfHeal};
+use tiphys_reconcile::Config;
+use tiphys_sync::SelfHeal;
 use tokio::time::Instant;
 
 use super::{Cluster, Keeper, Report, is_busy};

@@ -71,7 +71,7 @@ impl<'a> Cluster<'a> {
             has_guests: install
                 .apps
                 .iter()
-                .any(|app| app.namespace != hub.namespace),
+                .any(|app| app.key.namespace != hub.namespace),
             install,
         })
     }
@@ -139,7 +139,11 @@ impl<'a> Cluster<'a> {
         let is_ours = |object: &Value| {
             let namespace = object.namespace();
             namespace == self.hub.namespace
-                || self.install.apps.iter().any(|it| it.namespace == namespace)
+                || self
+                    .install
+                    .apps
+                    .iter()
+                    .any(|it| it.key.namespace == namespace)
         };
         let read = |object: Value| {
             let spelt = |field| object.str_at(&["spec", "destination", field]);

@@ -61,7 +61,7 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
     if !flags.observability.no_status_page {
         routes = routes.merge(page::routes(started.clone()));
     }
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    let serving = tokio::spawn(axum::serve(listener, routes).into_future());
 
     let starting = async {
         let hub = Connection::new(&edges.hub)?;
@@ -78,7 +78,8 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
     started.get_or_init(|| controller.clone());
     tokio::select! {
         () = stop => info!("handing everything over before exiting"),
-        () = controller.failed() => bail!("a task that this replica needs has died"),
+        died = controller.died() => return Err(died.into()),
+        ended = serving => bail!("the metrics port is no longer served: {ended:?}"),
     }
     controller.shutdown().await;
     Ok(Outcome::Good)

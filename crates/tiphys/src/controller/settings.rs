@@ -7,11 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use secrecy::ExposeSecret;
 use tiphys_client::Limits;
-use tiphys_controller::{Config, EventFilter, MetricsOptions, Resync, SelfHeal};
+use tiphys_controller::MetricsOptions;
 use tiphys_ownership::placement::Method;
+use tiphys_reconcile::{Config, EventFilter, Resync};
 use tiphys_services::{
     Compression, Login, RedisConfig, RepoServerConfig, Sentinel, Tls, TracesConfig, Trust,
 };
+use tiphys_sync::SelfHeal;
 
 use super::{Env, Flags, flags};
 

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use tiphys_controller::{Config, EventFilter, SelfHeal};
 use tiphys_ownership::placement::Method;
+use tiphys_reconcile::{Config, EventFilter};
+use tiphys_sync::SelfHeal;
 
 use super::*;
 use crate::Command;

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use tiphys_reconcile::app::{Operation, Summary};
+
 use super::Examination;
 use super::finding::{Finding, Kind};
-use crate::install::{App, DEFAULT_STALE_AFTER, Operation, Site, Standing, is_silent, wall_time};
+use crate::install::{Site, Standing, is_silent, wall_time};
 use crate::output::{age, count, shell_word};
 
 /// A request is answered in seconds, or in this long while a large controller starts.
 const ANSWER_WITHIN: Duration = Duration::from_secs(120);
+/// How long a sync may run where nothing counts as stale.
+const LONG_SYNC: Duration = Duration::from_secs(600);
 
 impl Examination<'_> {
     pub fn freshness(&self) -> Vec<Finding> {
@@ -31,7 +35,7 @@ impl Examination<'_> {
             .collect()
     }
 
-    pub fn is_stale(&self, app: &App) -> bool {
+    pub fn is_stale(&self, app: &Summary) -> bool {
         app.is_stale(self.stale_after, self.now)
     }
 
@@ -61,7 +65,7 @@ impl Examination<'_> {
     }
 
     fn unanswered(&self, site: &Site, shard: Option<u32>) -> Option<Finding> {
-        let is_waiting = |app: &&App| {
+        let is_waiting = |app: &&Summary| {
             app.refresh_requested_at
                 .is_some_and(|at| self.has_waited(at))
         };
@@ -86,12 +90,13 @@ impl Examination<'_> {
     }
 
     fn stuck_operations(&self, site: &Site, shard: Option<u32>) -> Option<Finding> {
-        let too_long = self.stale_after.unwrap_or(DEFAULT_STALE_AFTER);
-        let describe = |app: &App| match app.operation.as_ref()? {
-            Operation::Requested { at } => self.has_waited(*at).then(|| {
+        let too_long = self.stale_after.unwrap_or(LONG_SYNC);
+        let describe = |app: &Summary| match app.operation.as_deref()? {
+            Operation::Requested { at: None } => None,
+            Operation::Requested { at: Some(at) } => self.has_waited(*at).then(|| {
                 format!(
                     "{}: requested {} ago, not started",
-                    app.name,
+                    app.key.name,
                     age(self.now.since(*at))
                 )
             }),
@@ -99,7 +104,7 @@ impl Examination<'_> {
                 (self.now.since(*at) > too_long).then(|| {
                     format!(
                         "{}: {phase} for {}: {message}",
-                        app.name,
+                        app.key.name,
                         age(self.now.since(*at))
                     )
                 })
@@ -113,15 +118,16 @@ impl Examination<'_> {
         observed.truncate(5);
         let what = "in a sync that does not end";
         let mut finding = self.neglect(Kind::StuckOperation, what, site, shard, &apps, observed);
-        let is_attended = |app: &&App| {
-            matches!(app.operation, Some(Operation::Started { .. })) && !self.is_stale(app)
+        let is_attended = |app: &&Summary| {
+            matches!(app.operation.as_deref(), Some(Operation::Started { .. }))
+                && !self.is_stale(app)
         };
         if apps.iter().all(is_attended) {
             finding.cause = "A hook or a resource that the sync waits for never finishes.".into();
             finding.remedy = format!(
                 "Fix what the message names, or run `argocd app terminate-op {}`. The controller's \
                  --sync-timeout ends such syncs.",
-                shell_word(&first.qualified_name())
+                shell_word(&first.key.to_string())
             );
         }
         Some(finding)
@@ -134,12 +140,12 @@ impl Examination<'_> {
         what: &str,
         site: &Site,
         shard: Option<u32>,
-        apps: &[&App],
+        apps: &[&Summary],
         observed: Vec<String>,
     ) -> Finding {
         let (total, method) = (site.active_apps().count(), self.install.method());
         let mut everywhere = self.sites.iter().flat_map(Site::active_apps);
-        let nothing_is_checked = everywhere.all(|app| self.is_stale(app) || app.invalid.is_some());
+        let nothing_is_checked = everywhere.all(|app| self.is_stale(app) || app.refusal.is_some());
         let (cause, remedy) = match self.install.is_for_tiphys(site) {
             true => (
                 "Their owner is missing, overloaded or unable to work.",
@@ -169,7 +175,7 @@ impl Examination<'_> {
                 apps.len(),
                 count(total, "Application")
             ),
-            objects: apps.iter().map(|app| app.qualified_name()).collect(),
+            objects: apps.iter().map(|app| app.key.to_string()).collect(),
             observed,
             computed: computed.into_iter().collect(),
             cause: cause.into(),
@@ -178,8 +184,8 @@ impl Examination<'_> {
     }
 
     fn unowned(&self, site: &Site) -> Option<Finding> {
-        let standing = |app: &App| {
-            let entry = self.install.fleet.entry(&app.destination(), app.hash);
+        let standing = |app: &Summary| {
+            let entry = self.install.fleet.entry(&app.destination, app.hash);
             // A handoff or a new Application is without an owner for a moment.
             let since = entry.map(|entry| wall_time(entry.since)).or(app.created_at);
             let is_settled = since.is_none_or(|at| self.now.since(at) > Duration::from_secs(10));
@@ -211,7 +217,7 @@ impl Examination<'_> {
                 site.label,
                 count(apps.len(), "Application")
             ),
-            objects: apps.iter().map(|app| app.qualified_name()).collect(),
+            objects: apps.iter().map(|app| app.key.to_string()).collect(),
             observed: vec![format!("the ownership records show them {what}")],
             computed: Vec::new(),
             cause: cause.into(),

@@ -112,7 +112,7 @@ pub(super) fn encode(seen: Option<(&Examination<'_>, &Report)>) -> String {
             .iter()
             .filter(|site| site.active_apps().next().is_some())
         {
-            let valid = site.active_apps().filter(|app| app.invalid.is_none());
+            let valid = site.active_apps().filter(|app| app.refusal.is_none());
             let longest = valid.map(|app| app.unchecked_for(examination.now)).max();
             applications(&site.label, site.active_apps().count() as u64);
             stale(

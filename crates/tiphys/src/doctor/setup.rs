@@ -291,15 +291,16 @@ impl Examination<'_> {
             .is_some()
             .then_some(&self.install.clusters);
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for app in self.install.apps.iter().filter(|app| !app.paused) {
+        for app in self.install.apps.iter().filter(|app| !app.is_paused) {
             let reason = match &clusters {
                 Some(clusters) => clusters
-                    .find(&app.server, &app.cluster_name)
+                    .find(app.destination_server(), &app.destination_name)
                     .err()
                     .map(explain),
                 None => app
-                    .invalid
-                    .clone()
+                    .refusal
+                    .as_deref()
+                    .map(str::to_owned)
                     .filter(|message| message.contains("cluster")),
             };
             if let Some(reason) = reason {
@@ -307,7 +308,7 @@ impl Examination<'_> {
                 by_reason
                     .entry(reason)
                     .or_default()
-                    .push(app.qualified_name());
+                    .push(app.key.to_string());
             }
         }
         let finding = |(reason, apps): (String, Vec<String>)| Finding {

@@ -86,11 +86,12 @@ fn what_is_paused_or_checked_rarely_on_purpose_is_not_stale() {
 fn requests_and_syncs_are_reported_once_they_have_waited() {
     let requested = |fields: &Value, seconds| {
         let writers = json!([{"time": ago(seconds), "fieldsV1": fields}]);
-        vec![with(
-            app("a-0", "a"),
-            &["metadata", "managedFields"],
-            writers,
-        )]
+        let app = with(app("a-0", "a"), &["metadata", "managedFields"], writers);
+        let refresh = ["metadata", "annotations", "argocd.argoproj.io/refresh"];
+        vec![match fields.get("f:operation") {
+            Some(_) => with(app, &["operation"], json!({})),
+            None => with(app, &refresh, "normal"),
+        }]
     };
     let refresh = json!({"f:metadata": {"f:annotations": {"f:argocd.argoproj.io/refresh": {}}}});
     check(requested(&refresh, 30), &[]);

@@ -9,9 +9,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
 use tiphys_argocd::names::label;
 use tiphys_object::Manifest;
-use tiphys_ownership::AppHash;
 
-use super::{App, Install};
+use super::Install;
 
 const MAX_FILE_MIB: u64 = 512;
 
@@ -71,12 +70,11 @@ impl Install {
     }
 
     fn add_app(&mut self, object: &Value) {
-        let mut app = App::of(object);
-        if app.namespace.is_empty() {
-            app.namespace.clone_from(&self.namespace);
-            app.hash = AppHash::of(&app.namespace, &app.name);
+        let mut object = object.clone();
+        if object.namespace().is_empty() {
+            object.set_at(&["metadata", "namespace"], self.namespace.as_str().into());
         }
-        self.apps.push(app);
+        self.apps.extend(super::summary(&object));
     }
 
     fn note_what_files_lack(&mut self) {

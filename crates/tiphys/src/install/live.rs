@@ -9,8 +9,9 @@ use tiphys_argocd::names::label;
 use tiphys_client::{Collection, Connection, Error, Resource, WatchEvent, watch};
 use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
+use tiphys_reconcile::app::Summary;
 
-use super::{App, Install, SHARD_MAP, Workload, workload};
+use super::{Install, SHARD_MAP, Workload, workload};
 use crate::kubectl::Hub;
 
 impl Install {
@@ -100,7 +101,7 @@ impl Install {
             .with_context(|| format!("cannot list {what}"))
     }
 
-    async fn read_apps(&mut self, connection: &Connection) -> Result<Vec<App>, Error> {
+    async fn read_apps(&mut self, connection: &Connection) -> Result<Vec<Summary>, Error> {
         let own = &self.namespace;
         let patterns = self
             .workload
@@ -111,7 +112,7 @@ impl Install {
                 Some(patterns) => patterns.matches(object.namespace()),
                 None => object.str_at(&["status", "controllerNamespace"]) == own,
             };
-            (is_guest || object.namespace() == own).then(|| App::of(&object))
+            (is_guest || object.namespace() == own).then(|| super::summary(&object))?
         };
         if patterns
             .as_ref()

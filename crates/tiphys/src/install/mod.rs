@@ -1,6 +1,5 @@
 //! What the commands know about one install of Argo CD, stock or not, from the hub or from files.
 
-mod app;
 mod container;
 mod files;
 #[cfg(test)]
@@ -16,11 +15,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 use tiphys_argocd::{Clusters, Secret, SecretObject, Time};
-use tiphys_controller::stale_after;
 use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
+use tiphys_reconcile::app::Summary;
 
-pub use self::app::{App, Operation};
 pub use self::live::list;
 pub use self::owners::{Standing, is_silent, wall_time};
 pub use self::site::Site;
@@ -30,12 +28,11 @@ use crate::controller::Env;
 use crate::rights::{Needs, Role};
 
 pub const SHARD_MAP: &str = "argocd-app-controller-shard-cm";
-pub const DEFAULT_STALE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Install {
     pub namespace: String,
-    pub apps: Vec<App>,
+    pub apps: Vec<Summary>,
     /// The cluster Secrets, if they could be read.
     pub secrets: Option<Vec<SecretObject>>,
     pub clusters: Clusters,
@@ -114,10 +111,14 @@ impl Install {
             .filter_map(|(name, key)| Some((name.into(), setting(key)?.into())));
         let known = workload.clone().unwrap_or_default();
         let env = Env::new(passed_on.chain(known.container.env.clone()));
-        let resync = known.known_flags(&env).resync();
-        self.stale_after = stale_after(resync).map(|limit| limit.max(DEFAULT_STALE_AFTER));
+        self.stale_after = known.known_flags(&env).resync().stale_after();
         self.workload = workload;
     }
+}
+
+/// `None` for what is not a JSON object.
+fn summary(application: &Value) -> Option<Summary> {
+    Summary::read(application.to_string().as_bytes()).ok()
 }
 
 /// The name and the start of a pod that is running.

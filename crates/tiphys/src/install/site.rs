@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tiphys_argocd::ClusterSecret;
-use tiphys_controller::demand;
 use tiphys_object::Redacted;
 use tiphys_ownership::Destination;
 use tiphys_ownership::placement::Cluster;
+use tiphys_reconcile::app::Summary;
+use tiphys_reconcile::assign::demand;
 
-use super::{App, Install};
+use super::Install;
 
 /// One server URL, or one destination that does not resolve.
 #[derive(Default)]
@@ -18,7 +19,7 @@ pub struct Site<'a> {
     pub label: String,
     /// Oldest first. There are none if the destination does not resolve.
     pub secrets: Vec<Arc<ClusterSecret>>,
-    pub apps: Vec<&'a App>,
+    pub apps: Vec<&'a Summary>,
     /// The same, as placement takes it.
     pub cluster: Cluster,
 }
@@ -32,11 +33,11 @@ impl Site<'_> {
     }
 
     /// The Applications that a controller should be checking.
-    pub fn active_apps(&self) -> impl Iterator<Item = &App> {
+    pub fn active_apps(&self) -> impl Iterator<Item = &Summary> {
         self.apps
             .iter()
             .copied()
-            .filter(|app| !app.paused && !self.is_paused())
+            .filter(|app| !app.is_paused && !self.is_paused())
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
@@ -60,7 +61,7 @@ impl Install {
                 .push(secret.clone());
         }
         for app in &self.apps {
-            apps.entry(app.destination()).or_default().push(app);
+            apps.entry(app.destination.clone()).or_default().push(app);
         }
         let site = |cluster: Cluster| {
             let server = cluster.registration.as_ref().map_or("", |it| &it.server);
@@ -87,7 +88,10 @@ impl Install {
                 cluster,
             }
         };
-        let hashes = self.apps.iter().map(|app| (app.destination(), app.hash));
+        let hashes = self
+            .apps
+            .iter()
+            .map(|app| (app.destination.clone(), app.hash));
         let mut sites: Vec<_> = demand(&self.clusters, hashes)
             .into_iter()
             .map(site)

@@ -182,7 +182,12 @@ async fn applications(
     install: &Install,
     versions: &BTreeSet<Version>,
 ) -> anyhow::Result<Vec<Finding>> {
-    let served = BTreeSet::from_iter(install.apps.iter().map(|app| (&*app.namespace, &*app.name)));
+    let served = BTreeSet::from_iter(
+        install
+            .apps
+            .iter()
+            .map(|app| (&*app.key.namespace, &*app.key.name)),
+    );
     let collection = match served
         .iter()
         .all(|(namespace, _)| *namespace == hub.namespace)

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use serde_json::Value;
 use tiphys_argocd::SETTINGS_CONFIG_MAP;
 use tiphys_client::{Connection, Error, Resource};
-use tiphys_controller::Config;
+use tiphys_reconcile::Config;
 use tracing::{error, info};
 
 use super::version::{self, Version};

@@ -105,10 +105,10 @@ async fn once(
     let decide = async {
         let mut said = Instant::now();
         loop {
-            shadow.look(Round::Undecided).await;
+            shadow.look(Round::Undecided).await?;
             let report = Report::of(shadow.sightings());
             if report.count(Agreement::Undecided) == 0 {
-                break;
+                return anyhow::Ok(());
             }
             if said.elapsed() > Duration::from_secs(30) {
                 info!(
@@ -121,7 +121,7 @@ async fn once(
         }
     };
     tokio::select! {
-        _ = tokio::time::timeout(flags.timeout, decide) => {}
+        decided = tokio::time::timeout(flags.timeout, decide) => decided.unwrap_or(Ok(()))?,
         () = stop => {}
     }
     let report = Report::of(shadow.sightings());
@@ -133,13 +133,13 @@ async fn keep_looking(
     mut shadow: Shadow,
     interval: Duration,
     publish: &watch::Sender<Report>,
-) -> ! {
+) -> anyhow::Result<Outcome> {
     let (mut last_full, mut logged) = (Instant::now(), BTreeSet::new());
     loop {
         let is_due = last_full.elapsed() >= interval;
         shadow
             .look(if is_due { Round::All } else { Round::Undecided })
-            .await;
+            .await?;
         let report = Report::of(shadow.sightings());
         if is_due {
             info!("{}", report.summary());

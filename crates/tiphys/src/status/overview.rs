@@ -7,8 +7,9 @@ use tiphys_argocd::Time;
 use tiphys_fleet::ReplicaView;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{Destination, Entry, Record, ReplicaId, Slice, State};
+use tiphys_reconcile::app::Summary;
 
-use crate::install::{App, Install, Site, Standing, is_silent, wall_time};
+use crate::install::{Install, Site, Standing, is_silent, wall_time};
 
 const MOVES_SHOWN: usize = 20;
 
@@ -209,7 +210,7 @@ fn slice_row(
     now: Time,
 ) -> SliceRow {
     let slice = entry.map_or(Slice::WHOLE, |entry| entry.slice);
-    let is_inside = |app: &&App| slice.contains(app.hash) && app.destination() == *destination;
+    let is_inside = |app: &&Summary| slice.contains(app.hash) && app.destination == *destination;
     let applications = site.apps.iter().copied().filter(is_inside).count();
     let limit = install.stale_after;
     let owner = entry.and_then(|entry| install.fleet.live_owner(entry));

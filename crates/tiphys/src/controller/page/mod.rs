@@ -1,7 +1,6 @@
 //! The read-only status page, and the JSON that it draws. It asks the hub nothing: every replica
 //! already has all Applications and Leases in memory.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
@@ -14,11 +13,11 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use tiphys_argocd::Time;
-use tiphys_controller::{AppKey, Controller, StoredApp, stale_after};
+use tiphys_controller::Controller;
 use tokio::sync::Mutex;
 
 use super::http::{STARTING, Started};
-use crate::install::{App, Install};
+use crate::install::Install;
 use crate::status::overview::Overview;
 use crate::why::Answer;
 
@@ -68,8 +67,6 @@ struct Snapshot {
     /// It is renewed once a second at most.
     taken_at: Option<Time>,
     install: Install,
-    /// What each of `install.apps` was read from, so that only changed ones are read again.
-    sources: Vec<Arc<StoredApp>>,
 }
 
 impl Snapshot {
@@ -77,20 +74,12 @@ impl Snapshot {
         if self.taken_at.replace(now) == Some(now) {
             return;
         }
-        let world = controller.world();
-        let known = self.sources.drain(..).zip(self.install.apps.drain(..));
-        let mut known: HashMap<AppKey, _> = known.map(|it| (it.0.key.clone(), it)).collect();
-        self.sources = world.applications.all();
-        self.sources.sort_by(|a, b| a.key.cmp(&b.key));
-        let read = |stored: &Arc<StoredApp>| match known.remove(&stored.key) {
-            Some((source, app)) if Arc::ptr_eq(&source, stored) => app,
-            _ => App::of(&stored.to_value()),
-        };
+        let (config, apps) = (controller.config(), controller.applications());
         self.install = Install {
-            namespace: world.config.namespace.clone(),
-            apps: self.sources.iter().map(read).collect(),
-            clusters: world.definitions().clusters.clone(),
-            stale_after: stale_after(world.config.resync),
+            namespace: config.namespace.clone(),
+            apps: apps.iter().map(|app| app.summary().clone()).collect(),
+            clusters: controller.assignments().definitions.clusters.clone(),
+            stale_after: config.resync.stale_after(),
             fleet: (*controller.fleet().view()).clone(),
             ..Install::default()
         };
@@ -154,14 +143,14 @@ fn find(install: &Install, query: &str, now: Time) -> Found {
         let apps = site
             .apps
             .iter()
-            .filter(|app| is_meant || app.qualified_name().contains(&query));
+            .filter(|app| is_meant || app.key.to_string().contains(&query));
         matches.extend(apps.map(|app| (site, *app)));
     }
     matches.sort_by_key(|(_, app)| {
         (
-            app.name != query,
+            app.key.name != query,
             !app.is_stale(install.stale_after, now),
-            &app.name,
+            &app.key.name,
         )
     });
     let shown = matches.iter().take(RESULTS_SHOWN);

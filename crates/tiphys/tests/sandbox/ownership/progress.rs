@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tiphys_sandbox::fleet::{Fleet, Owners, Workload};
@@ -12,9 +13,7 @@ use tiphys_sandbox::{
 
 use crate::support::tiphys;
 
-/// A replica that would wait an hour for its own repo-server, whose Git can be made to hang. It is
-/// then alive and renews its Lease, but its work never ends. A stalled link would not do: the
-/// replica notices that, and an error counts as progress.
+/// A replica that would wait an hour for its own repo-server, whose Git can be made to hang.
 struct Wedgeable {
     replica: Controller,
     /// Git hangs while this file exists.
@@ -63,24 +62,28 @@ fn is_unknown(application: &Value) -> bool {
 }
 
 #[test]
-fn a_wedged_replica_loses_its_slices_although_it_is_alive() -> Result<()> {
+fn renders_within_their_time_out_are_no_stall() -> Result<()> {
     let argo = Argo::on_shared_hub("wedged")?;
     // More on each replica than it has workers, counting those that it keeps for users.
     let fleet = Fleet::manual(&argo, &[12; 2])?;
     let wedged = Wedgeable::start(&argo, ["--status-processors=1", "--operation-processors=1"])?;
-    let other = argo.controller(&tiphys()).ordinal(1, 2).start()?;
-    fleet.wait_for_owners("both to have work", |owners| {
-        owners.of_replica(wedged.replica.user()).len() == 12
-    })?;
+    let _other = argo.controller(&tiphys()).ordinal(1, 2).start()?;
+    let is_halved = |owners: &Owners| owners.of_replica(wedged.replica.user()).len() == 12;
+    let before = fleet.wait_for_owners("both to have work", is_halved)?;
 
     fs::write(&wedged.wedge, "")?;
-    fleet.wait_for_owners("the other to own everything", |owners| {
-        owners.loads() == [(other.user(), 24)].into()
-    })?;
-    argo.wait_all("checked", |application| {
-        application["status"]["sync"]["status"] == "OutOfSync"
-    })?;
-    assert!(wedged.replica.is_running());
+    let names = fleet.applications();
+    names.iter().try_for_each(|it| argo.request_refresh(it))?;
+    // Longer than the minute without progress after which a replica gives up its slices.
+    std::thread::sleep(Duration::from_secs(75));
+    let waiting = argo.applications().list()?;
+    let waiting = waiting
+        .iter()
+        .filter(|it| it["metadata"]["annotations"].is_object());
+    assert_eq!(waiting.count(), 12);
+
+    fs::remove_file(&wedged.wedge)?;
+    assert_eq!(fleet.census()?, before);
     Ok(())
 }
 

@@ -1,0 +1,92 @@
+//! A running replica, on real servers.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use tiphys_cluster::LiveCluster;
+use tiphys_fleet::Fleet;
+use tiphys_health::Scripts;
+use tiphys_reconcile::Config;
+use tiphys_reconcile::app::StoredApp;
+use tiphys_reconcile::assign::Assignments;
+use tiphys_services::Redis;
+use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::error::{Died, StartError};
+use crate::hub::Hub;
+use crate::main_loop::MainLoop;
+use crate::metrics::{self, Metrics};
+use crate::servers::{Edges, Servers};
+use crate::snapshot::LatestSnapshot;
+
+/// Dropping it stops it as a crash would: call [`Self::shutdown`] first.
+pub struct Controller {
+    config: Config,
+    fleet: Fleet,
+    metrics: Arc<Metrics>,
+    snapshot: LatestSnapshot<LiveCluster>,
+    main_loop: Mutex<AbortOnDropHandle<Result<Infallible, Died>>>,
+}
+
+impl Controller {
+    /// Returns once the hub has been read. Taking slices and listing clusters go on afterwards.
+    pub async fn start(config: Config, edges: Edges) -> Result<Self, StartError> {
+        let host = &edges.fleet.host;
+        let metrics = Arc::new(Metrics::new(edges.metrics.clone(), host));
+        let scripts = Scripts::load(config.health_scripts.as_deref())?;
+        let redis = Redis::new(edges.redis.clone())?.observed(metrics.redis_observer());
+        let servers =
+            Servers::read_only(&edges)?.with_writers(&edges, redis, config.tree_part_size)?;
+        let fleet = Fleet::start(edges.fleet.clone(), &edges.hub).await?;
+        let hub = Hub::read(&servers, &config, scripts, Some(host)).await?;
+        let main_loop = MainLoop::new(servers, config.clone(), hub, fleet.clone(), metrics.clone());
+        Ok(Self {
+            config,
+            fleet,
+            metrics,
+            snapshot: main_loop.snapshot(),
+            main_loop: AbortOnDropHandle::new(tokio::spawn(main_loop.run())).into(),
+        })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
+    }
+
+    /// Every Application, whoever owns it, in order of key.
+    pub fn applications(&self) -> Vec<Arc<StoredApp>> {
+        self.snapshot.load().applications.all()
+    }
+
+    pub fn assignments(&self) -> Arc<Assignments> {
+        self.snapshot.load().assignments.clone()
+    }
+
+    /// In Prometheus' text format.
+    pub fn metrics_text(&self) -> String {
+        metrics::render(
+            &self.metrics,
+            &self.snapshot.load(),
+            &self.fleet,
+            &self.config,
+        )
+    }
+
+    /// Returns if a part of the replica has died. The process should exit.
+    pub async fn died(&self) -> Died {
+        match (&mut *self.main_loop.lock().await).await {
+            Ok(Err(died)) => died,
+            Err(panic) => panic.into(),
+        }
+    }
+
+    /// Hands everything over, working on meanwhile.
+    pub async fn shutdown(&self) {
+        self.fleet.leave().await;
+    }
+}

@@ -1,0 +1,16 @@
+//! Applications as every replica and every command knows them, whoever owns them.
+
+mod applications;
+mod excerpt;
+mod key;
+mod patch;
+mod stale;
+mod stored;
+mod summary;
+
+pub use applications::{Applications, Transition};
+pub use key::AppKey;
+pub use patch::application_patch;
+pub use stale::StaleWatch;
+pub use stored::{Malformed, StoredApp};
+pub use summary::{Automation, Operation, Summary};

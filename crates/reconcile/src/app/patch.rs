@@ -1,0 +1,91 @@
+//! The JSON merge patch that turns one version of an Application into another.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tiphys_argocd::Application;
+use tiphys_object::Manifest;
+
+/// `None` if nothing changed. The patch names the `resourceVersion` of `old`, so that it cannot
+/// land on a version that we have not seen. Members that Tiphys does not know are left alone.
+pub fn application_patch(old: &Application, new: &Application) -> Option<Value> {
+    let members = [
+        ("metadata", changed(&old.metadata, &new.metadata)),
+        ("spec", changed(&old.spec, &new.spec)),
+        ("operation", changed(&old.operation, &new.operation)),
+        ("status", changed(&old.status, &new.status)),
+    ];
+    let members: Map<_, _> = members
+        .into_iter()
+        .filter_map(|(name, patch)| Some((name.to_owned(), patch?)))
+        .collect();
+    let mut patch = Value::from((!members.is_empty()).then_some(members)?);
+    patch.set_at(
+        &["metadata", "resourceVersion"],
+        old.metadata.resource_version.as_str().into(),
+    );
+    Some(patch)
+}
+
+fn changed<T: PartialEq + Serialize>(old: &T, new: &T) -> Option<Value> {
+    if old == new {
+        return None;
+    }
+    difference(
+        serde_json::to_value(old).ok()?,
+        serde_json::to_value(new).ok()?,
+    )
+}
+
+fn difference(old: Value, new: Value) -> Option<Value> {
+    match (old, new) {
+        (Value::Object(mut old), Value::Object(new)) => {
+            let mut patch = Map::new();
+            for (name, new) in new {
+                let member = match old.remove(&name) {
+                    Some(old) => difference(old, new),
+                    None => Some(new),
+                };
+                patch.extend(member.map(|member| (name, member)));
+            }
+            patch.extend(old.into_iter().map(|(name, _)| (name, Value::Null)));
+            (!patch.is_empty()).then(|| patch.into())
+        }
+        (old, new) => (old != new).then_some(new),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tiphys_argocd::SyncStatus;
+
+    use super::*;
+
+    fn app() -> Application {
+        serde_json::from_value(json!({
+            "metadata": {"resourceVersion": "7", "annotations": {"keep": "1", "drop": "1"}},
+            "operation": {"sync": {"prune": true}},
+            "status": {"sync": {"status": "OutOfSync", "revision": "abc"}},
+        }))
+        .unwrap()
+    }
+
+    #[test]
+    fn an_unchanged_application_is_not_written() {
+        assert_eq!(application_patch(&app(), &app()), None);
+    }
+
+    #[test]
+    fn a_patch_holds_the_changes_and_the_version_they_were_decided_on() {
+        let mut new = app();
+        new.metadata.annotations.remove("drop");
+        new.operation = None;
+        new.status.sync.status = Some(SyncStatus::Synced);
+        let expected = json!({
+            "metadata": {"resourceVersion": "7", "annotations": {"drop": null}},
+            "operation": null,
+            "status": {"sync": {"status": "Synced"}},
+        });
+        assert_eq!(application_patch(&app(), &new), Some(expected));
+    }
+}

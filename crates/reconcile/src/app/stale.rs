@@ -1,0 +1,92 @@
+//! Picks the statuses that are green but no longer checked, for any replica to set to Unknown.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tiphys_argocd::Time;
+
+use super::key::AppKey;
+use super::stored::StoredApp;
+use crate::Now;
+use crate::interruption::UNCHECKED_LIMIT;
+
+/// After a restart or a hub outage every Application looks stale, and under a wrong clock any may.
+/// So each must also go unchecked for a while on this replica's own clock.
+pub struct StaleWatch {
+    limit: Duration,
+    watched_since: HashMap<(AppKey, Option<Time>), Instant>,
+}
+
+impl StaleWatch {
+    pub fn new(limit: Duration) -> Self {
+        Self {
+            limit,
+            watched_since: HashMap::new(),
+        }
+    }
+
+    /// How often to call [`Self::overdue`].
+    pub fn period(&self) -> Duration {
+        (self.limit / 6).min(Duration::from_secs(15))
+    }
+
+    /// Those of `apps` to set to Unknown. One that is left out is watched afresh when it returns.
+    pub fn overdue(&mut self, apps: Vec<Arc<StoredApp>>, now: Now) -> Vec<Arc<StoredApp>> {
+        let before = std::mem::take(&mut self.watched_since);
+        // The watch begins this early, so that it has run its course at the limit.
+        let watch_for = (self.limit / 3).max(self.limit.min(UNCHECKED_LIMIT));
+        let mut overdue = Vec::new();
+        for app in apps {
+            if app.is_unknown() || app.unchecked_for(now.time()) < self.limit - watch_for {
+                continue;
+            }
+            let id = (app.key.clone(), app.reconciled_at);
+            let since = before.get(&id).copied().unwrap_or(now.instant);
+            self.watched_since.insert(id, since);
+            if app.is_stale(Some(self.limit), now.time()) && now.since(since) >= watch_for {
+                overdue.push(app);
+            }
+        }
+        overdue
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::Resync;
+    use crate::fixtures::start;
+
+    /// The first of the given seconds at which an Application last reconciled at 0 is marked.
+    fn marked_at(edit: Value, seconds: impl IntoIterator<Item = u64>) -> Option<u64> {
+        let start = start();
+        let mut app = json!({"status": {"reconciledAt": start.time(), "sync": {"status": "Synced"}, "health": {"status": "Healthy"}}});
+        json_patch::merge(&mut app, &edit);
+        let app = Arc::new(StoredApp::read(app.to_string().as_bytes()).unwrap());
+        let mut watch = StaleWatch::new(Resync::default().stale_after().unwrap());
+        seconds.into_iter().find(|seconds| {
+            let now = start + Duration::from_secs(*seconds);
+            !watch.overdue(vec![app.clone()], now).is_empty()
+        })
+    }
+
+    #[test]
+    fn three_periods_without_a_check_end_the_green() {
+        assert_eq!(marked_at(json!({}), 0..2_000), Some(541));
+    }
+
+    #[test]
+    fn after_a_restart_owners_get_a_period_to_catch_up() {
+        assert_eq!(marked_at(json!({}), 9_000..10_000), Some(9_180));
+    }
+
+    #[test]
+    fn an_unknown_application_is_left_alone() {
+        let unknown =
+            json!({"status": {"sync": {"status": "Unknown"}, "health": {"status": "Unknown"}}});
+        assert_eq!(marked_at(unknown, 0..2_000), None);
+    }
+}

@@ -1,0 +1,144 @@
+//! Makes an Application's targets from the repo-server's answer, or finds that the last will do.
+
+use std::sync::Arc;
+
+use tiphys_argocd::names::annotation;
+use tiphys_argocd::{Condition, ConditionType, Freshness, Project, Rendered, RenderedSource};
+use tiphys_object::Digest;
+
+use super::subject::{Failure, Purpose, Subject};
+use super::targets::{Placement, Targets};
+
+/// The default stands in for a render that failed.
+#[derive(Clone, Debug, Default)]
+pub struct Render {
+    pub targets: Arc<Targets>,
+    /// Resolved, one for each source. Local manifests have none.
+    pub(super) revisions: Vec<String>,
+    pub(super) source_types: Vec<String>,
+    pub(super) may_have_changed: bool,
+    verify_results: Vec<String>,
+    /// Of everything but the revisions and the cluster's APIs.
+    inputs: Digest,
+    apis: Digest,
+    manifests: Digest,
+}
+
+impl Render {
+    /// `None` if the repo-server has to be asked.
+    pub(super) fn without_asking(
+        subject: &Subject<'_>,
+        last: Option<&Self>,
+    ) -> Option<Result<Self, Failure>> {
+        let (app, request) = (subject.app, subject.request);
+        if !request.local_manifests.is_empty() {
+            return Some(Self::local(subject));
+        }
+        let last = last.filter(|last| last.fits(subject) && last.revisions == request.revisions)?;
+        // A resolved revision renders the same way every time, unless the cluster's APIs change. A
+        // mere look at the cluster leaves that to the next resync, or each new CRD would have every
+        // Application rendered again.
+        let will_do = match request.purpose {
+            Purpose::LiveChange => true,
+            Purpose::Operation => last.apis == subject.apis,
+            Purpose::Resync | Purpose::Requested => false,
+        };
+        let has_paths = (app.metadata.annotation(annotation::MANIFEST_GENERATE_PATHS))
+            .is_some_and(|paths| !paths.is_empty());
+        will_do.then(|| {
+            Ok(Self {
+                may_have_changed: !(app.spec.has_multiple_sources() && has_paths),
+                ..last.clone()
+            })
+        })
+    }
+
+    /// Manifests that are the same as the `last` ones are not parsed again.
+    pub(super) fn of(
+        subject: &Subject<'_>,
+        answer: &Rendered,
+        last: Option<&Self>,
+    ) -> Result<Self, Failure> {
+        let texts = || answer.sources.iter().flat_map(|source| &source.manifests);
+        let digests: Vec<_> = texts().map(|text| Digest::of(text.as_bytes())).collect();
+        let manifests = Digest::of_json(&digests);
+        let is_hard = subject.request.freshness == Freshness::Hard;
+        let targets = match last.filter(|it| it.manifests == manifests && it.fits(subject)) {
+            Some(last) if !is_hard => last.targets.clone(),
+            _ => Arc::new(
+                Targets::prepare(texts(), &placement(subject)).map_err(|error| {
+                    Failure::Render {
+                        transient: false,
+                        message: format!("failed to unmarshal manifests: {error}"),
+                    }
+                })?,
+            ),
+        };
+        let each = |field: fn(&RenderedSource) -> &String| {
+            answer.sources.iter().map(field).cloned().collect()
+        };
+        Ok(Self {
+            targets,
+            revisions: each(|source| &source.revision),
+            source_types: each(|source| &source.source_type),
+            verify_results: match subject.verifies_signatures() {
+                true => each(|source| &source.verify_result),
+                false => Vec::new(),
+            },
+            may_have_changed: answer.may_have_changed,
+            inputs: inputs(subject),
+            apis: subject.apis,
+            manifests,
+        })
+    }
+
+    /// Whether a chart or plugin made it, which may leave objects out for lack of an API.
+    pub fn depends_on_apis(&self) -> bool {
+        self.source_types.iter().any(|tool| tool != "Directory")
+    }
+
+    /// Judged anew each time, because the project's keys may have changed since the render.
+    pub(super) fn signature_errors(&self, project: &Project) -> impl Iterator<Item = Condition> {
+        (self.revisions.iter().zip(&self.verify_results))
+            .filter_map(|(revision, result)| project.check_signature(revision, result).err())
+            .map(|error| Condition::new(ConditionType::ComparisonError, error.to_string()))
+    }
+
+    fn fits(&self, subject: &Subject<'_>) -> bool {
+        self.inputs == inputs(subject) && self.targets.still_fit(&placement(subject))
+    }
+
+    fn local(subject: &Subject<'_>) -> Result<Self, Failure> {
+        if subject.verifies_signatures() {
+            return Err(Failure::Other(
+                "Cannot use local manifests when signature verification is required".into(),
+            ));
+        }
+        let targets = Targets::prepare(&subject.request.local_manifests, &placement(subject))
+            .map_err(|error| Failure::Other(format!("Failed to load local manifests: {error}")))?;
+        Ok(Self {
+            targets: targets.into(),
+            ..Self::default()
+        })
+    }
+}
+
+fn placement<'a>(subject: &Subject<'a>) -> Placement<'a> {
+    Placement {
+        instance: &subject.scope.instance,
+        namespace: &subject.app.spec.destination.namespace,
+        server: &subject.scope.cluster.server,
+        settings: subject.scope.settings(),
+        is_namespaced: subject.is_namespaced,
+    }
+}
+
+fn inputs(subject: &Subject<'_>) -> Digest {
+    Digest::of_json(&(
+        &subject.request.sources,
+        &subject.app.spec.destination.namespace,
+        &subject.scope.cluster.server,
+        subject.app.spec.has_multiple_sources(),
+        subject.verifies_signatures(),
+    ))
+}

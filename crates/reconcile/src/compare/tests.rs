@@ -1,0 +1,177 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tiphys_argocd::{Application, Freshness, Rendered, RenderedSource, SyncStatus};
+use tiphys_object::{Digest, Manifest, Object};
+use tiphys_tree::{LiveObject, Nodes, Verdicts};
+
+use super::*;
+use crate::fixtures::{application, definitions};
+use crate::{Config, Scope};
+
+/// An Application of ConfigMaps, each given as its name and its one value.
+pub struct Shop {
+    pub app: Application,
+    pub scope: Scope,
+    pub config: Config,
+    pub memo: Memo,
+    pub git: Result<Vec<(&'static str, &'static str)>, Failure>,
+    pub live: Vec<(&'static str, &'static str)>,
+    pub renders: usize,
+    pub judgements: usize,
+}
+
+fn config_map((name, value): &(&str, &str)) -> Value {
+    let annotations =
+        json!({"argocd.argoproj.io/tracking-id": format!("web:/ConfigMap:shop/{name}")});
+    let metadata = json!({"namespace": "shop", "name": name, "annotations": annotations});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"value": value}})
+}
+
+impl Shop {
+    pub fn new(edit: Value) -> Self {
+        let (app, config) = (application(edit), Config::new("argocd"));
+        Self {
+            scope: Scope::of(&app, &definitions(), &config).unwrap(),
+            app,
+            config,
+            memo: Memo::default(),
+            git: Ok(vec![("a", "1")]),
+            live: vec![("a", "1")],
+            renders: 0,
+            judgements: 0,
+        }
+    }
+
+    /// As the shell does it. Git is at the revision `abc`.
+    pub fn compare(&mut self, request: &Request) -> Comparison {
+        let subject = Subject {
+            app: &self.app,
+            scope: &self.scope,
+            config: &self.config,
+            request,
+            is_namespaced: &|_| Some(true),
+            apis: Digest::default(),
+        };
+        self.memo.begin(&subject);
+        let render = self.memo.recall_render(&subject).unwrap_or_else(|| {
+            self.renders += 1;
+            let mut answer = Rendered {
+                may_have_changed: true,
+                ..Rendered::default()
+            };
+            answer.sources.push(RenderedSource {
+                manifests: (self
+                    .git
+                    .clone()?
+                    .iter()
+                    .map(|it| config_map(it).to_string()))
+                .collect(),
+                revision: "abc".into(),
+                ..RenderedSource::default()
+            });
+            self.memo.handle_rendered(&subject, &answer)
+        });
+        let failures = Vec::from_iter(render.clone().err());
+        let render = render.unwrap_or_default();
+
+        let live = self.live.iter().map(config_map).map(|mut object| {
+            object["metadata"]["uid"] = object.name().into();
+            let node =
+                Nodes::default().read(&object, &object.gvk().into(), Verdicts::default(), &[]);
+            let body = Object::from_value(&object);
+            (object.key(), LiveObject { node, body })
+        });
+        let judge = Judge::new(&subject);
+        let resources = resources(&subject, &render.targets, BTreeMap::from_iter(live));
+        let judged = resources.into_iter().map(|resource| {
+            if let Recalled::Verdict(verdict) = self.memo.recall(&subject, &resource) {
+                return (resource, verdict);
+            }
+            self.judgements += 1;
+            let Judgement::Done(verdict) = judge.judge(resource.parse().unwrap(), Ok(None)) else {
+                panic!("only a server-side diff needs a dry run");
+            };
+            (resource, Arc::from(verdict))
+        });
+        let comparison = Comparison::new(&subject, &judge, render, judged, None, failures);
+        self.memo.keep(&comparison);
+        comparison
+    }
+
+    fn compare_for(&mut self, purpose: Purpose, freshness: Freshness) -> Comparison {
+        self.compare(&Request {
+            sources: self.app.spec.effective_sources().into_owned(),
+            revisions: vec!["abc".into()],
+            local_manifests: Vec::new(),
+            freshness,
+            purpose,
+        })
+    }
+}
+
+#[test]
+fn each_resource_is_synced_drifted_missing_or_extra() {
+    let mut shop = Shop::new(json!({}));
+    shop.git = Ok(vec![("same", "1"), ("drifted", "1"), ("missing", "1")]);
+    shop.live = vec![("same", "1"), ("drifted", "2"), ("extra", "1")];
+    let comparison = shop.compare_for(Purpose::Resync, Freshness::Cached);
+    let rows = comparison.pairs.iter().map(|Pair { status, .. }| {
+        format!(
+            "{} {} {}",
+            status.name,
+            status.status.unwrap(),
+            status.requires_pruning
+        )
+    });
+    assert_eq!(
+        rows.collect::<Vec<_>>(),
+        [
+            "drifted OutOfSync false",
+            "extra OutOfSync true",
+            "missing OutOfSync false",
+            "same Synced false"
+        ]
+    );
+    assert_eq!(comparison.sync, SyncStatus::OutOfSync);
+}
+
+#[test]
+fn a_failed_render_is_unknown_and_never_an_empty_one() {
+    let mut shop = Shop::new(json!({}));
+    shop.git = Err(Failure::Other("no such path".into()));
+    let comparison = shop.compare_for(Purpose::Resync, Freshness::Cached);
+    assert_eq!(comparison.sync, SyncStatus::Unknown);
+    assert_eq!(comparison.pairs[0].status.status, Some(SyncStatus::Unknown));
+    assert!(comparison.conditions[0].is_error());
+}
+
+#[test]
+fn only_what_has_changed_is_done_again() {
+    let mut shop = Shop::new(json!({}));
+    (shop.git, shop.live) = (
+        Ok(vec![("a", "1"), ("b", "1")]),
+        vec![("a", "1"), ("b", "1")],
+    );
+    let work = |shop: &mut Shop, purpose, freshness| {
+        (shop.renders, shop.judgements) = (0, 0);
+        shop.compare_for(purpose, freshness);
+        (shop.renders, shop.judgements)
+    };
+    assert_eq!(
+        work(&mut shop, Purpose::LiveChange, Freshness::Cached),
+        (1, 2)
+    );
+    shop.live[1].1 = "2";
+    assert_eq!(
+        work(&mut shop, Purpose::LiveChange, Freshness::Cached),
+        (0, 1)
+    );
+    assert_eq!(
+        work(&mut shop, Purpose::Operation, Freshness::ResolveRevision),
+        (0, 0)
+    );
+    assert_eq!(work(&mut shop, Purpose::Resync, Freshness::Cached), (1, 0));
+    assert_eq!(work(&mut shop, Purpose::Requested, Freshness::Hard), (1, 2));
+}

@@ -1,0 +1,277 @@
+//! What a refresh asks for, and what it concludes: the status, and perhaps an automated sync.
+
+mod due;
+mod published;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use tiphys_argocd::{
+    Application, Condition, ConditionType, Freshness, Time, Trigger, VALIDATION_CONDITIONS,
+};
+use tiphys_sync::{AutoSync, AutoSyncInput, auto_sync, match_hook_finalizers};
+use tiphys_tree::Tree;
+
+pub use self::due::{Due, due, until_resync};
+pub use self::published::Published;
+pub use self::status::{changes_of_colour, local_manifests, revisions_to_compare};
+use crate::compare::{Comparison, Failure, Purpose, Request, Role};
+use crate::next::{Level, Next};
+use crate::{Config, Now, Scope};
+
+/// How often, on average, a repo-server that does not answer is tried again.
+const RENDER_RETRY: Duration = Duration::from_secs(10);
+
+/// What the owner keeps from one refresh to the next.
+#[derive(Default)]
+pub struct Memory {
+    /// Of the last refresh, if it reached a verdict.
+    settled: Option<Published>,
+    render_failing_since: Option<Instant>,
+}
+
+impl Memory {
+    pub fn is_settled(&self) -> bool {
+        self.settled.is_some()
+    }
+
+    /// The next refresh must compare, however little has changed.
+    pub fn unsettle(&mut self) {
+        self.settled = None;
+    }
+
+    /// What to build the tree from, if that is all that is due.
+    pub fn tree_only(&self, due: Due) -> Option<Published> {
+        self.settled.clone().filter(|_| due.level == Level::Tree)
+    }
+}
+
+/// One refresh that compares. Make it, get the comparison for its `request`, [`Self::weigh`] that,
+/// and store what it [`Self::conclude`]s.
+pub struct Refresh {
+    pub request: Request,
+    due: Due,
+    /// The Application that was asked about.
+    compared: Application,
+    started_at: Time,
+}
+
+/// What to do with a comparison.
+pub enum Weighed {
+    /// Conclude. The resources are absent if the cluster cannot be seen, and then Redis is left alone.
+    Report(Option<Published>),
+    /// The render failed, and the last verdict stands for now. `meanwhile` is a refresh that needs no
+    /// repo-server, since the last render can still show drift.
+    Postpone { next: Next, meanwhile: Option<Due> },
+}
+
+/// Store `app`, in one write that is conditional on its version.
+pub struct Conclusion {
+    pub app: Application,
+    /// The message of the `OperationStarted` Event.
+    pub started: Option<String>,
+    pub next: Next,
+}
+
+impl Refresh {
+    pub fn new(app: &Application, due: Due, now: Now) -> Self {
+        let normalized = app.spec.normalized();
+        let sources = normalized.as_ref().unwrap_or(&app.spec).effective_sources();
+        let request = Request {
+            revisions: revisions_to_compare(app, &sources, due.level),
+            sources: sources.into_owned(),
+            local_manifests: local_manifests(app).to_vec(),
+            freshness: match due.level {
+                _ if due.hard => Freshness::Hard,
+                Level::Resolve => Freshness::ResolveRevision,
+                _ => Freshness::Cached,
+            },
+            purpose: match due.level {
+                _ if app.refresh_requested().is_some() => Purpose::Requested,
+                Level::Tree | Level::Live => Purpose::LiveChange,
+                Level::Target | Level::Resolve => Purpose::Resync,
+            },
+        };
+        Self {
+            request,
+            due,
+            compared: app.clone(),
+            started_at: now.time(),
+        }
+    }
+
+    /// `has_render` tells whether an earlier render is at hand. `spread`, from 0 to 1, keeps
+    /// Applications from retrying together.
+    pub fn weigh(
+        &self,
+        comparison: &Comparison,
+        memory: &mut Memory,
+        has_render: bool,
+        config: &Config,
+        spread: f64,
+        now: Now,
+    ) -> Weighed {
+        let level = self.due.level;
+        let published = (comparison.blind_since().is_none()).then(|| Published::of(comparison));
+        memory.settled = published.clone().filter(|_| comparison.failures.is_empty());
+        if render_failure(comparison).is_none() {
+            // A look at the cluster may have used the last render, and says nothing about the next.
+            (memory.render_failing_since).take_if(|_| level >= Level::Target);
+            return Weighed::Report(published);
+        }
+        if level == Level::Resolve || published.is_none() {
+            return Weighed::Report(published);
+        }
+        let failing_for = now.since(*memory.render_failing_since.get_or_insert(now.instant));
+        let grace_left = config.repo_error_grace.checked_sub(failing_for);
+        let Some(grace_left) = grace_left.filter(|left| !left.is_zero()) else {
+            return Weighed::Report(published);
+        };
+        let retry = retry_after(comparison, spread);
+        let live = Due {
+            level: Level::Live,
+            hard: false,
+            may_go_unrecorded: false,
+        };
+        Weighed::Postpone {
+            next: Next::refresh_after(retry.map_or(grace_left, |it| it.min(grace_left)), level),
+            meanwhile: (retry.is_some() && level == Level::Target && has_render).then_some(live),
+        }
+    }
+
+    /// Puts the result on the Application as it is `stored` now. `None` if that has changed so that
+    /// the comparison no longer answers it.
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "each is read, and none belongs with another"
+    )]
+    pub fn conclude(
+        &self,
+        stored: &Application,
+        comparison: &Comparison,
+        tree: Option<&Tree>,
+        scope: &Scope,
+        config: &Config,
+        spread: f64,
+        now: Now,
+    ) -> Option<Conclusion> {
+        if !status::asks_the_same(&self.compared, stored) {
+            return None;
+        }
+        let (mut app, at) = (stored.clone(), self.started_at);
+        if let Some(normalized) = app.spec.normalized() {
+            app.spec = normalized;
+        }
+        status::set_comparison(
+            &mut app,
+            comparison,
+            &self.request,
+            self.due.level,
+            config,
+            at,
+        );
+        if let Some(tree) = tree {
+            status::set_tree(&mut app, tree, &scope.project, at);
+        }
+        if comparison.failures.is_empty() {
+            let has_hooks = |kind| comparison.targets.delete_hooks(kind).next().is_some();
+            match_hook_finalizers(&mut app.metadata, has_hooks);
+        }
+        let (wait, started) = match automate(&mut app, comparison, scope, config, now) {
+            AutoSync::Idle => (None, None),
+            AutoSync::Later(wait) => (Some(wait), None),
+            AutoSync::Started { event } => (None, Some(event)),
+        };
+        if self.due.may_go_unrecorded {
+            status::record_only_news(&mut app, stored);
+        }
+        let wait = wait.or(retry_after(comparison, spread));
+        let next = wait.map_or_else(Next::default, |it| Next::refresh_after(it, Level::Target));
+        Some(Conclusion { app, started, next })
+    }
+}
+
+fn automate(
+    app: &mut Application,
+    comparison: &Comparison,
+    scope: &Scope,
+    config: &Config,
+    now: Now,
+) -> AutoSync {
+    let window = (scope.project).permits_sync(app, Trigger::Automated, now.time());
+    let input = AutoSyncInput {
+        now: now.wall,
+        window_is_open: window == Ok(true),
+        revisions_may_differ: comparison.revisions_may_differ,
+        renders_nothing: comparison
+            .targets
+            .with_role(Role::Resource)
+            .next()
+            .is_none(),
+        undiscovered_api: comparison.undiscovered_api.as_deref(),
+        self_heal: config.self_heal,
+    };
+    // A time-out must not run while the sync waits for a processor, so its first step starts it.
+    let last = config
+        .sync_timeout
+        .map(|_| app.status.operation_state.clone());
+    let decision = auto_sync(app, input);
+    if let Some(last) = last {
+        app.status.operation_state = last;
+    }
+    decision
+}
+
+/// Whether it was transient, if the render failed.
+fn render_failure(comparison: &Comparison) -> Option<bool> {
+    comparison
+        .failures
+        .iter()
+        .find_map(|failure| match failure {
+            Failure::Render { transient, .. } => Some(*transient),
+            _ => None,
+        })
+}
+
+/// A cluster that comes back announces itself. The repo-server has to be asked.
+fn retry_after(comparison: &Comparison, spread: f64) -> Option<Duration> {
+    render_failure(comparison)?.then(|| RENDER_RETRY.mul_f64(0.5 + spread))
+}
+
+/// The Application after a refresh of its tree alone.
+pub fn with_tree(app: &Application, tree: &Tree, scope: &Scope, now: Now) -> Application {
+    let mut app = app.clone();
+    status::set_tree(&mut app, tree, &scope.project, now.time());
+    app
+}
+
+/// The Application after its owner has found that it cannot be compared at all.
+pub fn refused(app: &Application, conditions: Vec<Condition>, now: Now) -> Application {
+    let mut app = app.clone();
+    status::set_unknown(
+        &mut app.status,
+        &VALIDATION_CONDITIONS,
+        conditions,
+        now.time(),
+    );
+    status::answer_request(&mut app);
+    app
+}
+
+/// The Application with its status marked as no longer checked. Any replica may store this, so a
+/// request for a refresh stays.
+pub fn unchecked(app: &Application, why: &str, now: Now) -> Application {
+    let (mut app, conditions) = (app.clone(), vec![status::unchecked(why)]);
+    let evaluated = [ConditionType::ComparisonError];
+    status::set_unknown(&mut app.status, &evaluated, conditions, now.time());
+    app
+}
+
+/// As [`unchecked`], by the owner, which also answers a request for a refresh that way.
+pub fn given_up(app: &Application, why: &str, now: Now) -> Application {
+    let mut app = unchecked(app, why, now);
+    status::answer_request(&mut app);
+    app
+}
