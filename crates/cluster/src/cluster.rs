@@ -115,12 +115,14 @@ impl LiveCluster {
 
     /// One consistent view of an Application's objects, which includes every write that this
     /// cluster's writers have finished. Each target is a key and the version it is written in.
+    /// The kinds of those and of `last_seen`, which its status lists, have to be readable.
     pub async fn live_objects(
         &self,
         instance: &str,
         targets: &[(ObjectKey, Str)],
+        last_seen: &[ObjectKey],
     ) -> Result<LiveObjects, LiveError> {
-        self.shared.live_objects(instance, targets, &[]).await
+        self.shared.live_objects(instance, targets, last_seen).await
     }
 
     /// For a hard refresh: looks an Application's objects up on the server. Wherever the cache
@@ -140,10 +142,10 @@ impl LiveCluster {
         self.shared.read().leaves_out(key)
     }
 
-    /// An API that the cluster has although `catalog` lacks it: a group that has never answered, or
-    /// a kind that still has objects.
-    pub fn missing_from(&self, catalog: &Catalog) -> Option<String> {
-        self.shared.read().missing_apis(catalog).into_iter().next()
+    /// The APIs that a render with `catalog` is not told of although the cluster has them: groups
+    /// that have never answered, and kinds that still have objects. Sorted.
+    pub fn missing_apis(&self, catalog: &Catalog) -> Vec<String> {
+        self.shared.read().missing_apis(catalog)
     }
 
     /// Runs `read` on the objects as last known. The watches wait meanwhile.

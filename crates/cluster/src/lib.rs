@@ -9,8 +9,7 @@ mod live;
 mod writer;
 
 pub use cache::{
-    CacheRules, Change, Info, Keep, LiveError, LiveObject, LiveObjects, Outage, Progress, Store,
-    Unlisted,
+    CacheRules, Change, Info, Keep, LiveError, LiveObjects, Outage, Progress, Store, Unlisted,
 };
 pub use cluster::{LiveCluster, Setup};
 pub use live::Sink;

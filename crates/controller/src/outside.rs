@@ -13,7 +13,7 @@ use tiphys_argocd::{ClusterSecret, Rendered};
 use tiphys_client::{
     Catalog, Collection, Error, Heard, ObjectPath, Observer, ResolveError, Resource,
 };
-use tiphys_cluster::{CacheRules, Info, Keep, LiveError, LiveObjects, Sink};
+use tiphys_cluster::{CacheRules, Info, Keep, LiveError, LiveObjects, Progress, Sink};
 use tiphys_diff::Schema;
 use tiphys_object::{Gvk, ObjectKey, Str};
 use tiphys_ownership::{ClusterPermit, NotOwner, Permit};
@@ -134,6 +134,7 @@ pub trait Cluster: Send + Sync + 'static {
     fn set_rules(&self, rules: Arc<CacheRules>);
     fn set_keep(&self, keep: Keep);
     fn info(&self) -> Info;
+    fn progress(&self) -> Progress;
     fn ready(&self) -> impl Future<Output = Result<Arc<Catalog>, LiveError>> + Send;
     fn settled(&self) -> impl Future<Output = ()> + Send;
     fn failed(&self) -> impl Future<Output = ()> + Send;
@@ -142,9 +143,15 @@ pub trait Cluster: Send + Sync + 'static {
         &self,
         instance: &str,
         targets: &[(ObjectKey, Str)],
+        last_seen: &[ObjectKey],
     ) -> impl Future<Output = Result<LiveObjects, LiveError>> + Send;
+    fn verify(
+        &self,
+        instance: &str,
+        targets: &[(ObjectKey, Str)],
+    ) -> impl Future<Output = Result<(), LiveError>> + Send;
     fn leaves_out(&self, key: &ObjectKey) -> bool;
-    fn missing_from(&self, catalog: &Catalog) -> Option<String>;
+    fn missing_apis(&self, catalog: &Catalog) -> Vec<String>;
     fn resolve(&self, gvk: &Gvk) -> impl Future<Output = Result<Resource, ResolveError>> + Send;
     fn schema(&self, gvk: &Gvk) -> impl Future<Output = Result<Option<Schema>, Error>> + Send;
 

@@ -35,6 +35,8 @@ pub enum Trouble {
     Throttled(u8),
     /// Writes to Leases get 403.
     LeasesForbidden,
+    /// New watches get no answer, not even headers.
+    SilentWatches,
 }
 
 /// A loopback server that leads to one sandbox cluster. Clones share it, and it closes with the last.
@@ -123,6 +125,7 @@ async fn answer(request: Request<Incoming>, route: Arc<Route>) -> Result<Answer>
         Trouble::LeasesForbidden if is_write && path.contains("/leases") => {
             return refusal(StatusCode::FORBIDDEN, "Forbidden");
         }
+        Trouble::SilentWatches if path.contains("watch=true") => std::future::pending().await,
         _ => {}
     }
     (head.uri, head.version) = (format!("{}{path}", route.url).parse()?, Version::HTTP_11);

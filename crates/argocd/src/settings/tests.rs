@@ -154,6 +154,28 @@ fn endless_yaml_is_refused() {
 }
 
 #[test]
+fn kustomize_runs_other_programs_only_if_an_option_enables_them() {
+    for (key, options, expected) in [
+        (
+            "kustomize.buildOptions",
+            "--load-restrictor LoadRestrictionsNone",
+            false,
+        ),
+        ("kustomize.buildOptions", "--enable-helm", true),
+        (
+            "kustomize.buildOptions.v5",
+            "--enable-alpha-plugins --enable-exec",
+            true,
+        ),
+    ] {
+        let data = [(key, options), ("kustomize.path.v5", "/bin/k5")];
+        let data = data.map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let tools = Settings::parse(&data.into()).unwrap().tools;
+        assert_eq!(tools.kustomize_may_run_programs(), expected, "{options}");
+    }
+}
+
+#[test]
 fn kustomize_versions_get_their_own_options() {
     let tools = settings(&[
         ("kustomize.path.v4.5", "/bin/k4"),

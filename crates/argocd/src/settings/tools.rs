@@ -24,6 +24,14 @@ pub struct KustomizeVersion {
 }
 
 impl Tools {
+    /// Whether a Kustomization may run Helm or a plugin, which are told of the cluster's APIs.
+    pub fn kustomize_may_run_programs(&self) -> bool {
+        let versions = self.kustomize_versions.values();
+        let mut options =
+            (versions.map(|it| &it.build_options)).chain([&self.kustomize_build_options]);
+        options.any(|it| it.contains("--enable"))
+    }
+
     pub(super) fn parse(data: Data) -> Result<Self, SettingsError> {
         let mut kustomize_versions = BTreeMap::new();
         let paths = data.under("kustomize.path.");

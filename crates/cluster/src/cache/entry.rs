@@ -8,8 +8,7 @@ use tiphys_client::Error;
 use tiphys_diff::UpdateFilter;
 use tiphys_health::Assessor;
 use tiphys_object::{Digest, GroupKind, Gvk, Manifest, Object};
-pub use tiphys_tree::LiveObject;
-use tiphys_tree::{Node, Nodes, Verdicts};
+use tiphys_tree::{LiveObject, Node, Nodes, Verdicts};
 
 use super::excerpt::Excerpt;
 

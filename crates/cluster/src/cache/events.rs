@@ -52,7 +52,7 @@ impl Cache {
             return;
         };
         watch.depth = depth;
-        if let WatchState::Current | WatchState::Reconnecting { .. } = watch.state {
+        if watch.is_listed() {
             self.list_moved_at = now;
             self.set_state(&id.key, WatchState::Listing { since: now }, now);
         }

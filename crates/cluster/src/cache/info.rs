@@ -66,8 +66,7 @@ impl Cache {
         }
     }
 
-    /// The APIs that a render with `catalog` is not told of although the cluster has them: groups
-    /// that have never answered, and kinds that still have objects. Sorted.
+    /// The groups that have never answered, and the kinds that `catalog` lacks but that have objects.
     pub fn missing_apis(&self, catalog: &Catalog) -> Vec<String> {
         let groups = catalog.undiscovered().map(|(group, ..)| group.as_str());
         let groups = groups.filter(|it| self.includes_group(it) && !METRICS_GROUPS.contains(it));

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use tiphys_argocd::{ClusterSecret, TrackingMethod};
 use tiphys_client::{Catalog, Error, ResolveError, Resource};
 use tiphys_object::{Gvk, Object, ObjectKey, Str};
-use tiphys_tree::{Node, may_be_claimed};
+use tiphys_tree::{LiveObject, Node, may_be_claimed};
 
-use super::entry::LiveObject;
 use super::queue::Priority;
 use super::state::{Answer, Cache, Effect, LIST_STALL};
 use super::watch::{Outage, RECONNECT_WAIT, Unlisted, WatchState};

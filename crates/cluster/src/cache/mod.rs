@@ -25,7 +25,7 @@ mod watch;
 
 pub(crate) use budget::SCRIPT_ALLOWANCE;
 pub use change::Change;
-pub use entry::{CacheRules, Keep, LiveObject};
+pub use entry::{CacheRules, Keep};
 pub(crate) use entry::{Depth, Entry, Reading, Scripts};
 pub(crate) use events::Recovery;
 pub use info::Info;

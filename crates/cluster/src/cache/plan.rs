@@ -74,9 +74,7 @@ impl Cache {
             self.store.insert(Arc::new(entry));
         }
         self.relist(now, |key, watch| {
-            let is_listed =
-                watch.is_current() || matches!(watch.state, WatchState::Reconnecting { .. });
-            is_listed && missing.get(key).is_some_and(|count| *count > FEW_BODIES)
+            watch.is_listed() && missing.get(key).is_some_and(|count| *count > FEW_BODIES)
         });
     }
 

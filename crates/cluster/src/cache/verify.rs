@@ -81,11 +81,11 @@ impl Cache {
         self.sample(self.wanted(instance, targets).into_iter().map(|it| it.key))
     }
 
-    /// Watches that are not current are left out, since nobody is answered from them.
+    /// Watches that are listing or have failed are left out, since nobody is answered from them.
     fn sample(&self, keys: impl Iterator<Item = ObjectKey>) -> Vec<Sample> {
         let mut samples = BTreeMap::new();
         for key in keys.filter(|_| self.outage.is_none()) {
-            let Some(watch) = self.current_watch(&key) else {
+            let Some((_, watch)) = self.watch_over(&key).filter(|(_, it)| it.is_listed()) else {
                 continue;
             };
             // Callers that do not know a kind's scope ask for both keys.
@@ -143,7 +143,7 @@ impl Cache {
     pub fn handle_verified(&mut self, sampled_at: Instant) {
         if self.mismatches.is_empty() {
             for watch in self.watches.values_mut() {
-                if watch.opened_at.is_some_and(|at| at <= sampled_at) {
+                if watch.is_current() && watch.opened_at.is_some_and(|at| at <= sampled_at) {
                     watch.resumed_from = None;
                 }
             }

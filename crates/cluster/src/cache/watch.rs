@@ -127,6 +127,14 @@ impl Watch {
         matches!(self.state, WatchState::Current)
     }
 
+    /// Current, or about to be again without a list.
+    pub fn is_listed(&self) -> bool {
+        matches!(
+            self.state,
+            WatchState::Current | WatchState::Reconnecting { .. }
+        )
+    }
+
     pub fn is_listing(&self) -> bool {
         matches!(self.state, WatchState::Listing { .. })
     }

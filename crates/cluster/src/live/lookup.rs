@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt};
 use tiphys_client::Error;
 use tiphys_object::{ObjectKey, Str};
+use tiphys_tree::LiveObject;
 
 use super::shared::Shared;
-use crate::cache::{Cache, Depth, Fetch, LiveError, LiveObject, LiveObjects, Query, View};
+use crate::cache::{Cache, Depth, Fetch, LiveError, LiveObjects, Query, View};
 
 /// A kind that a catalog this young does not have is taken not to exist.
 const CATALOG_AGE: Duration = Duration::from_secs(2);

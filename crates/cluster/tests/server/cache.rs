@@ -152,7 +152,7 @@ async fn an_untracked_target_is_fetched_once_and_then_followed() -> Result<()> {
         .await;
     let found = cache
         .live
-        .live_objects("web", &[(target[0].clone(), "v1".into())])
+        .live_objects("web", &[(target[0].clone(), "v1".into())], &[])
         .await?;
     assert_eq!(
         (
@@ -287,7 +287,7 @@ async fn new_settings_relist_what_they_must_and_the_cache_never_looks_empty() ->
     cache.live.set_rules(rules(&[script]));
     assert!(cache.live.with_graph(|graph| graph.get(&key).is_some()));
     link.restore();
-    let found = cache.live.live_objects("by-annotation", &[]).await?;
+    let found = cache.live.live_objects("by-annotation", &[], &[]).await?;
     assert_eq!(
         found.objects[&key]
             .node
@@ -363,7 +363,7 @@ async fn a_crd_comes_and_goes() -> Result<()> {
     let version_seen = async |targets: &[(ObjectKey, Str)]| {
         cache
             .live
-            .live_objects("web", targets)
+            .live_objects("web", targets, &[])
             .await
             .unwrap()
             .objects[&key]

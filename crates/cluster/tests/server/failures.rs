@@ -23,7 +23,7 @@ async fn a_forbidden_kind_fails_only_those_who_use_it_until_it_is_allowed() -> R
         .into();
     let (cache, target) = (place.watch(&[]), [place.key("Secret", "secret")]);
 
-    let found = cache.live.live_objects("web", &[]).await?;
+    let found = cache.live.live_objects("web", &[], &[]).await?;
     assert_eq!(
         (
             found.objects.len(),
@@ -194,7 +194,7 @@ async fn a_kind_that_hangs_or_stops_half_way_holds_up_no_other() -> Result<()> {
     .await?;
     let cache = place.watch(&[]);
     cache.until_names("web", &[], &["map"]).await;
-    let found = cache.live.live_objects("vault", &[]).await?;
+    let found = cache.live.live_objects("vault", &[], &[]).await?;
     let mut gaps: Vec<_> = found
         .unlisted
         .iter()

@@ -157,7 +157,7 @@ impl Watched {
             .iter()
             .map(|key| (key.clone(), Str::from("v1")))
             .collect();
-        let found = self.live.live_objects(instance, &targets).await?;
+        let found = self.live.live_objects(instance, &targets, &[]).await?;
         Ok(found
             .objects
             .values()

@@ -554,7 +554,7 @@ async fn our_own_writes_are_seen_at_once_even_if_the_watch_is_silent() -> Result
                 .unwrap();
             let found = cache
                 .live
-                .live_objects("web", &[(key.clone(), "v1".into())])
+                .live_objects("web", &[(key.clone(), "v1".into())], &[])
                 .await?;
             assert_eq!(
                 found.objects[&key].node.resource_version(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tiphys_argocd::{Application, ResourceStatus};
+use tiphys_argocd::{Application, Freshness, ResourceStatus};
 use tiphys_client::Catalog;
 use tiphys_cluster::LiveError;
 use tiphys_object::{ObjectKey, ParseError};
@@ -60,7 +60,7 @@ pub(crate) struct Comparer<'a, S: Sources> {
 impl<S: Sources> Comparer<'_, S> {
     /// `None` if users' scripts have used up their time. The next call goes on from there.
     ///
-    /// It never waits for a cluster that is still being listed: that is [`Failure::Connecting`].
+    /// It never waits for a cluster that is not ready: that is [`Failure::Connecting`].
     pub async fn compare(
         &self,
         app: &Application,
@@ -72,7 +72,10 @@ impl<S: Sources> Comparer<'_, S> {
         let catalog = match cluster.ready().now_or_never() {
             Some(Ok(catalog)) => catalog,
             Some(Err(error)) => return Some(Comparison::failed(live_failure(&error))),
-            None => return Some(Comparison::failed(Failure::Connecting { since })),
+            None => {
+                let message = cluster.progress().to_string();
+                return Some(Comparison::failed(Failure::Connecting { since, message }));
+            }
         };
         let subject = Subject {
             app,
@@ -105,16 +108,9 @@ impl<S: Sources> Comparer<'_, S> {
                 Vec::new()
             }
         };
-        let missing_api = (render.depends_on_apis()).then(|| cluster.missing_from(&catalog));
+        let missing_apis = cluster.missing_apis(&catalog);
         let judged = resources.into_iter().zip(verdicts);
-        let comparison = Comparison::new(
-            &subject,
-            &judge,
-            render,
-            judged,
-            missing_api.flatten(),
-            failures,
-        );
+        let comparison = Comparison::new(&subject, &judge, render, judged, &missing_apis, failures);
         memo.keep(&comparison);
         Some(comparison)
     }
@@ -168,17 +164,16 @@ impl<S: Sources> Comparer<'_, S> {
             .iter()
             .map(|it| (it.key.clone(), it.version.clone()));
         let wanted: Vec<_> = wanted.collect();
-        let live = self
-            .cache
-            .cluster
-            .live_objects(&subject.scope.instance, &wanted)
-            .await?;
-        // An object that awaits pruning has no target to show that its kind matters.
-        let mut listed_before = subject.app.status.resources.iter().map(ResourceStatus::key);
-        match listed_before.find_map(|key| live.unlisted.iter().find(|it| it.covers(&key))) {
-            Some(unlisted) => Err(unlisted.clone().into()),
-            None => Ok(live.objects),
+        let (cluster, instance) = (&self.cache.cluster, &subject.scope.instance);
+        if subject.request.freshness == Freshness::Hard {
+            cluster.verify(instance, &wanted).await?;
         }
+        let last_seen = subject.app.status.resources.iter().map(ResourceStatus::key);
+        let last_seen: Vec<_> = last_seen.collect();
+        Ok(cluster
+            .live_objects(instance, &wanted, &last_seen)
+            .await?
+            .objects)
     }
 
     /// One verdict for each resource in order, or fewer if the budget for scripts ran out.
@@ -250,11 +245,11 @@ impl<S: Sources> Comparer<'_, S> {
 }
 
 fn live_failure(error: &LiveError) -> Failure {
+    let message = error.to_string();
+    let is_listing = matches!(error, LiveError::Unlisted(it) if it.cause.is_none());
     match error.since() {
-        Some(since) => Failure::Outage {
-            since,
-            message: error.to_string(),
-        },
+        Some(since) if is_listing => Failure::Connecting { since, message },
+        Some(since) => Failure::Outage { since, message },
         None => Failure::of_live_state(error),
     }
 }

@@ -202,9 +202,13 @@ async fn inventory(
         .ok_or(Interruption::Wait(CATCH_UP))?
         .map_err(unreadable)?;
     let live = cluster
-        .live_objects(&scope.instance, &[])
+        .live_objects(&scope.instance, &[], &[])
         .await
         .map_err(unreadable)?;
+    // A kind that is not listed yet may hold objects to delete.
+    if live.unlisted.iter().any(|it| it.cause.is_none()) {
+        return Err(Interruption::Wait(CATCH_UP).into());
+    }
     let objects = live.objects.values().map(|live| live.body.to_value());
     Ok(Inventory {
         live: objects.collect::<Result<_, _>>().map_err(fault)?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tiphys_argocd::ClusterSecret;
 use tiphys_client::{Catalog, Error, Observer, ResolveError, Resource};
-use tiphys_cluster::{CacheRules, Info, Keep, LiveCluster, LiveError, LiveObjects};
+use tiphys_cluster::{CacheRules, Info, Keep, LiveCluster, LiveError, LiveObjects, Progress};
 use tiphys_diff::Schema;
 use tiphys_object::{Gvk, Manifest, ObjectKey, Str};
 use tiphys_ownership::{ClusterPermit, NotOwner};
@@ -32,6 +32,10 @@ impl Cluster for LiveCluster {
         self.info()
     }
 
+    fn progress(&self) -> Progress {
+        self.progress()
+    }
+
     async fn ready(&self) -> Result<Arc<Catalog>, LiveError> {
         self.ready().await
     }
@@ -48,16 +52,21 @@ impl Cluster for LiveCluster {
         &self,
         instance: &str,
         targets: &[(ObjectKey, Str)],
+        last_seen: &[ObjectKey],
     ) -> Result<LiveObjects, LiveError> {
-        self.live_objects(instance, targets).await
+        self.live_objects(instance, targets, last_seen).await
+    }
+
+    async fn verify(&self, instance: &str, targets: &[(ObjectKey, Str)]) -> Result<(), LiveError> {
+        self.verify(instance, targets).await
     }
 
     fn leaves_out(&self, key: &ObjectKey) -> bool {
         self.leaves_out(key)
     }
 
-    fn missing_from(&self, catalog: &Catalog) -> Option<String> {
-        self.missing_from(catalog)
+    fn missing_apis(&self, catalog: &Catalog) -> Vec<String> {
+        self.missing_apis(catalog)
     }
 
     async fn resolve(&self, gvk: &Gvk) -> Result<Resource, ResolveError> {

@@ -70,16 +70,26 @@ impl Pair {
             verdict,
         }
     }
+
+    /// Whether this is the APIService of a group, and Git no longer wants it. A render without that
+    /// group is then the right one.
+    fn removes_api(&self, group: &str) -> bool {
+        let key = &self.verdict.key;
+        self.status.requires_pruning
+            && key.is_kind("apiregistration.k8s.io", "APIService")
+            && key.name.split_once('.').is_some_and(|(_, it)| it == group)
+    }
 }
 
 impl Comparison {
-    /// `failures` are those of fetching the render and the live objects.
+    /// `failures` are those of fetching the render and the live objects. `missing_apis` are those
+    /// that the cluster has and the render was not told of.
     pub fn new(
         subject: &Subject<'_>,
         judge: &Judge<'_>,
         render: Render,
         judged: impl Iterator<Item = (Resource, Arc<Verdict>)>,
-        undiscovered_api: Option<String>,
+        missing_apis: &[String],
         mut failures: Vec<Failure>,
     ) -> Self {
         let pairs = judged.map(|(resource, verdict)| Pair::new(resource, verdict, &render.targets));
@@ -90,6 +100,10 @@ impl Comparison {
             let message = format!("Failed to compare desired state to live state: {error}");
             failures.push(Failure::Other(message));
         }
+        let undiscovered_api = (missing_apis.iter())
+            .filter(|_| render.depends_on_apis(&subject.scope.settings().tools))
+            .find(|api| !pairs.iter().any(|pair| pair.removes_api(api)))
+            .cloned();
         let mut this = Self {
             sync: SyncStatus::Unknown,
             health: HealthStatus::Unknown,
@@ -125,7 +139,7 @@ impl Comparison {
     /// Since when the cluster, or the part of it that matters here, has been out of sight.
     pub fn blind_since(&self) -> Option<Instant> {
         self.failures.iter().find_map(|failure| match failure {
-            Failure::Connecting { since } | Failure::Outage { since, .. } => Some(*since),
+            Failure::Connecting { since, .. } | Failure::Outage { since, .. } => Some(*since),
             Failure::Render { .. } | Failure::Other(_) => None,
         })
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tiphys_argocd::names::annotation;
-use tiphys_argocd::{Condition, ConditionType, Freshness, Project, Rendered, RenderedSource};
+use tiphys_argocd::{
+    Condition, ConditionType, Freshness, Project, Rendered, RenderedSource, Tools,
+};
 use tiphys_object::Digest;
 
 use super::subject::{Failure, Purpose, Subject};
@@ -92,9 +94,13 @@ impl Render {
         })
     }
 
-    /// Whether a chart or plugin made it, which may leave objects out for lack of an API.
-    pub fn depends_on_apis(&self) -> bool {
-        self.source_types.iter().any(|tool| tool != "Directory")
+    /// Whether a chart or plugin may have made it, which can leave objects out for lack of an API.
+    pub(super) fn depends_on_apis(&self, tools: &Tools) -> bool {
+        self.source_types.iter().any(|tool| match tool.as_str() {
+            "Directory" => false,
+            "Kustomize" => tools.kustomize_may_run_programs(),
+            _ => true,
+        })
     }
 
     /// Judged anew each time, because the project's keys may have changed since the render.

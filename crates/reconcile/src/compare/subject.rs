@@ -53,10 +53,9 @@ pub enum Purpose {
 /// The texts are those of the `ComparisonError` conditions.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    #[error(
-        "Failed to load live state: the cluster has not been listed yet. Check that it is reachable"
-    )]
-    Connecting { since: Instant },
+    /// The cluster, or a kind that the Application uses, has not been listed yet.
+    #[error("Failed to load live state: {message}")]
+    Connecting { since: Instant, message: String },
     /// The cluster, or a kind that the Application uses, cannot be read.
     #[error("Failed to load live state: {message}")]
     Outage { since: Instant, message: String },

@@ -18,11 +18,21 @@ pub struct Shop {
     pub memo: Memo,
     pub git: Result<Vec<(&'static str, &'static str)>, Failure>,
     pub live: Vec<(&'static str, &'static str)>,
+    pub tool: &'static str,
+    pub missing_apis: Vec<String>,
     pub renders: usize,
     pub judgements: usize,
 }
 
+/// As a value, it makes an APIService of the ConfigMap.
+const API_SERVICE: &str = "APIService";
+
 fn config_map((name, value): &(&str, &str)) -> Value {
+    if *value == API_SERVICE {
+        let id = format!("web:apiregistration.k8s.io/APIService:shop/{name}");
+        let metadata = json!({"namespace": "shop", "name": name, "annotations": {"argocd.argoproj.io/tracking-id": id}});
+        return json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": metadata});
+    }
     let annotations =
         json!({"argocd.argoproj.io/tracking-id": format!("web:/ConfigMap:shop/{name}")});
     let metadata = json!({"namespace": "shop", "name": name, "annotations": annotations});
@@ -39,6 +49,8 @@ impl Shop {
             memo: Memo::default(),
             git: Ok(vec![("a", "1")]),
             live: vec![("a", "1")],
+            tool: "Directory",
+            missing_apis: Vec::new(),
             renders: 0,
             judgements: 0,
         }
@@ -69,6 +81,7 @@ impl Shop {
                     .map(|it| config_map(it).to_string()))
                 .collect(),
                 revision: "abc".into(),
+                source_type: self.tool.into(),
                 ..RenderedSource::default()
             });
             self.memo.handle_rendered(&subject, &answer)
@@ -95,7 +108,14 @@ impl Shop {
             };
             (resource, Arc::from(verdict))
         });
-        let comparison = Comparison::new(&subject, &judge, render, judged, None, failures);
+        let comparison = Comparison::new(
+            &subject,
+            &judge,
+            render,
+            judged,
+            &self.missing_apis,
+            failures,
+        );
         self.memo.keep(&comparison);
         comparison
     }
@@ -174,4 +194,26 @@ fn only_what_has_changed_is_done_again() {
     );
     assert_eq!(work(&mut shop, Purpose::Resync, Freshness::Cached), (1, 0));
     assert_eq!(work(&mut shop, Purpose::Requested, Freshness::Hard), (1, 2));
+}
+
+#[test]
+fn a_missing_api_puts_off_only_the_prunes_that_could_depend_on_it() {
+    for (tool, extra, waits) in [
+        ("Directory", ("extra", "1"), false),
+        ("Kustomize", ("extra", "1"), false),
+        ("Helm", ("extra", "1"), true),
+        ("Plugin", ("extra", "1"), true),
+        ("Helm", ("v1.a.test", API_SERVICE), false),
+        ("Helm", ("v1.b.a.test", API_SERVICE), true),
+    ] {
+        let mut shop = Shop::new(json!({}));
+        (shop.tool, shop.missing_apis) = (tool, vec!["a.test".into()]);
+        shop.live.push(extra);
+        let comparison = shop.compare_for(Purpose::Resync, Freshness::Cached);
+        assert_eq!(
+            comparison.undiscovered_api.is_some(),
+            waits,
+            "{tool} {extra:?}"
+        );
+    }
 }

@@ -1,5 +1,7 @@
 //! One failure stays small, and everything recovers without being asked.
 
+mod clusters;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Instant;
