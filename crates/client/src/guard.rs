@@ -1,15 +1,14 @@
 //! Ties a write to a Permit.
 
-use std::time::Instant;
-
 use tiphys_ownership::{NotOwner, Permit};
+use tokio::time::Instant;
 
 /// Runs `write` if the Permit holds now, and drops it unfinished when the lease lapses.
 ///
 /// Do any waiting (for a connection, for a turn) before calling this, so that the check falls as
 /// close as it can to the moment of sending.
 pub async fn guard<T>(permit: &Permit, write: impl Future<Output = T>) -> Result<T, NotOwner> {
-    permit.check(Instant::now())?;
+    permit.check(Instant::now().into_std())?;
     let mut write = std::pin::pin!(write);
     loop {
         let expires = permit.expires();
@@ -21,7 +20,7 @@ pub async fn guard<T>(permit: &Permit, write: impl Future<Output = T>) -> Result
         }
         if permit.expires() <= expires {
             return Err(permit
-                .check(Instant::now())
+                .check(Instant::now().into_std())
                 .err()
                 .unwrap_or(NotOwner::LeaseExpired));
         }

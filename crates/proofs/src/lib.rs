@@ -1,10 +1,12 @@
-//! Evidence that the ownership protocol keeps its promises. Never linked into `tiphys`.
+//! Evidence that Tiphys keeps its promises. Never linked into `tiphys`.
 //!
-//! The simulator runs the `Replica` and `Gate` that ship through a story of faults drawn from a
-//! seed. The tests add scripted stories, planted bugs and an exhaustive model check.
+//! [`controller`] simulates whole replicas. The rest is about the ownership protocol alone: its
+//! simulator runs the `Replica` and `Gate` that ship through a story of faults drawn from a seed, and
+//! the tests add scripted stories, planted bugs and an exhaustive model check.
 
 mod agenda;
 mod checks;
+pub mod controller;
 mod estate;
 mod faults;
 mod format_1;
@@ -15,6 +17,7 @@ mod network;
 mod process;
 #[cfg(test)]
 mod scenarios;
+mod seeds;
 mod story;
 mod summary;
 mod work;

@@ -1,7 +1,6 @@
 //! The story that a seed tells: a storm of faults, a calm, one more fault alone, and rest.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastrand::Rng;
 use tiphys_ownership::State;
@@ -10,6 +9,7 @@ use tiphys_ownership::placement::{Method, PATIENCE};
 use crate::estate::Estate;
 use crate::faults::Fault;
 use crate::process::MAX_DRIFT;
+use crate::seeds::for_each_seed;
 use crate::world::{Event, HOSTS, World};
 use crate::{Bug, Moment, Summary, Violation};
 
@@ -34,30 +34,14 @@ pub struct Failure {
 
 /// Runs the seeds on every core, and stops at the first that fails.
 pub fn simulate(seeds: Range<u64>, bug: Option<Bug>) -> Result<Summary, Failure> {
-    let next = AtomicU64::new(seeds.start);
-    let work = || {
-        let mut summary = Summary::default();
-        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in claimed.take_while(|seed| seeds.contains(seed)) {
-            let result = std::panic::catch_unwind(|| run(seed, bug, false));
-            let result = result.unwrap_or(Err(Failure {
-                seed,
-                at: 0,
-                violation: Violation::Panic,
-            }));
-            summary.add(&result.inspect_err(|_| next.store(seeds.end, Ordering::Relaxed))?);
-        }
-        Ok(summary)
+    let run = |seed| {
+        std::panic::catch_unwind(|| run(seed, bug, false)).unwrap_or(Err(Failure {
+            seed,
+            at: 0,
+            violation: Violation::Panic,
+        }))
     };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
-        let mut total = Summary::default();
-        for worker in workers {
-            total.add(&worker.join().expect("a worker catches its panics")?);
-        }
-        Ok(total)
-    })
+    for_each_seed(seeds, run, Summary::add)
 }
 
 /// Runs one seed, printing every change at the hub, every fault and every notice.

@@ -18,7 +18,7 @@ const METRICS_GROUPS: [&str; 3] = [
 ];
 
 /// The state of a cache, for Redis, metrics and placement.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Info {
     /// `None` until the cluster has answered once.
     pub catalog: Option<Arc<Catalog>>,

@@ -1,0 +1,5 @@
+//! Stories told by hand, and the seeded ones that CI runs. `TIPHYS_TRACE=1` prints their course.
+
+mod load;
+mod seeded;
+mod waits;

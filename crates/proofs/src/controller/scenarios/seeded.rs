@@ -1,0 +1,44 @@
+//! The stories drawn from seeds, and proof that their checks can fail.
+
+use crate::controller::{Bug, Violation, simulate};
+
+#[test]
+fn hundreds_of_stories_keep_every_promise() {
+    let tally = simulate(0..200, None).unwrap_or_else(|failure| panic!("{failure}"));
+    let counts = [
+        tally.faults,
+        tally.takeovers,
+        tally.syncs,
+        tally.hooks,
+        tally.deletions,
+    ];
+    assert!(counts.iter().all(|count| *count > 50), "{tally}");
+}
+
+#[test]
+fn a_seed_always_takes_the_same_course() {
+    assert_eq!(simulate(0..8, None), simulate(0..8, None));
+}
+
+#[track_caller]
+fn check(bug: Bug, is_expected: fn(&Violation) -> bool) {
+    let found = simulate(0..200, Some(bug)).expect_err("the bug went unnoticed");
+    assert!(is_expected(&found.violation), "{found}");
+}
+
+#[test]
+fn a_skipped_hook_is_found() {
+    check(Bug::RenderLosesHooks, |it| {
+        matches!(it, Violation::HookSkipped(..) | Violation::OutOfOrder(..))
+    });
+}
+
+#[test]
+fn a_commit_that_never_deploys_is_found() {
+    check(Bug::BranchNeverMoves, |it| {
+        matches!(
+            it,
+            Violation::NotDeployed(..) | Violation::UnknownWithoutFault(..)
+        )
+    });
+}
