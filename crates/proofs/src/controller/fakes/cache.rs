@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tiphys_argocd::ClusterSecret;
 use tiphys_client::{Catalog, Error, Observer, ResolveError, Resource, guard};
-use tiphys_cluster::{CacheRules, Change, Info, Keep, LiveError, LiveObjects, Outage, Sink};
+use tiphys_cluster::{
+    CacheRules, Change, Info, Keep, LiveError, LiveObjects, Outage, Progress, Sink,
+};
 use tiphys_controller::Cluster;
 use tiphys_diff::Schema;
 use tiphys_object::{Gvk, Manifest, ObjectKey, Str};
@@ -211,6 +213,7 @@ impl Cluster for FakeCache {
         &self,
         instance: &str,
         targets: &[(ObjectKey, Str)],
+        _: &[ObjectKey],
     ) -> Result<LiveObjects, LiveError> {
         self.ready().await?;
         let view = &self.shared.known.lock().view;
@@ -224,8 +227,17 @@ impl Cluster for FakeCache {
         false
     }
 
-    fn missing_from(&self, _: &Catalog) -> Option<String> {
-        None
+    async fn verify(&self, _: &str, _: &[(ObjectKey, Str)]) -> Result<(), LiveError> {
+        self.shared.catch_up();
+        Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        Progress::default()
+    }
+
+    fn missing_apis(&self, _: &Catalog) -> Vec<String> {
+        Vec::new()
     }
 
     async fn resolve(&self, gvk: &Gvk) -> Result<Resource, ResolveError> {
