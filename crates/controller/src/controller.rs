@@ -2,9 +2,10 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tiphys_cluster::LiveCluster;
-use tiphys_fleet::Fleet;
+use tiphys_fleet::{Fleet, NoLease};
 use tiphys_health::Scripts;
 use tiphys_reconcile::Config;
 use tiphys_reconcile::app::StoredApp;
@@ -19,6 +20,10 @@ use crate::main_loop::MainLoop;
 use crate::metrics::{self, Metrics};
 use crate::servers::{Edges, Servers};
 use crate::snapshot::LatestSnapshot;
+
+const LEASES_PATIENCE: Duration = Duration::from_secs(2);
+/// A lapse of the Lease that is shorter than this leaves the replica Ready.
+const LAPSE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Dropping it stops it as a crash would: call [`Self::shutdown`] first.
 pub struct Controller {
@@ -40,6 +45,10 @@ impl Controller {
             Servers::read_only(&edges)?.with_writers(&edges, redis, config.tree_part_size)?;
         let fleet = Fleet::start(edges.fleet.clone(), &edges.hub).await?;
         let hub = Hub::read(&servers, &config, scripts, Some(host)).await?;
+        // Without their Leases, the other replicas' pods could be taken for stock's for a moment.
+        let mut views = fleet.views();
+        let listed = views.wait_for(|view| !view.replicas.is_empty());
+        drop(tokio::time::timeout(LEASES_PATIENCE, listed).await);
         let main_loop = MainLoop::new(servers, config.clone(), hub, fleet.clone(), metrics.clone());
         Ok(Self {
             config,
@@ -56,6 +65,15 @@ impl Controller {
 
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
+    }
+
+    /// Why this replica is not Ready, if it is not. One that owns nothing is Ready, or a rollout would
+    /// wait for it for ever.
+    pub fn not_ready(&self) -> Option<NoLease> {
+        let has_lasted = |since: Instant| since.elapsed() >= LAPSE_PATIENCE;
+        self.fleet
+            .no_lease()
+            .filter(|it| it.since.is_none_or(has_lasted))
     }
 
     /// Every Application, whoever owns it, in order of key.

@@ -13,11 +13,12 @@ use serde_json::Value;
 use tiphys_argocd::names::label;
 use tiphys_argocd::{AppProject, Metadata, NamespacePatterns, SETTINGS_CONFIG_MAP, SecretObject};
 use tiphys_client::{Collection, Error, Heard, Resource, WatchEvent};
+use tiphys_fleet::FleetView;
 use tiphys_health::Scripts;
 use tiphys_object::{Manifest, Str};
 use tiphys_reconcile::Config;
 use tiphys_reconcile::app::{Applications, StoredApp, Transition};
-use tiphys_reconcile::assign::{ControllerPod, controller_pod, stock_pods};
+use tiphys_reconcile::assign::{ArgoPod, PodLease, StockVerdict, StockWatch};
 use tiphys_reconcile::definitions::{Compiler, ConfigMap, Definitions, Inputs};
 use tiphys_reconcile::mirror::{Mirror, Named, Update};
 
@@ -39,16 +40,15 @@ pub struct Hub {
     /// `None` while an edit has not been compiled.
     definitions: Option<Arc<Definitions>>,
     last_compiled: Option<Arc<Definitions>>,
-    pods: Mirror<ControllerPod>,
-    host: String,
-    stock_pods: Vec<String>,
+    pods: Mirror<ArgoPod>,
+    stock: StockWatch,
 }
 
 /// What [`Hub::next`] has found.
 pub(crate) enum HubChange {
     Applications(Vec<Transition>),
-    /// The definitions, or the stock controller's pods.
-    Other,
+    Definitions,
+    Pods,
 }
 
 enum Signal {
@@ -63,7 +63,7 @@ enum Edit {
     ConfigMaps(Update<Named<ConfigMap>>),
     Secrets(Box<Update<Named<SecretObject>>>),
     Projects(Box<Update<Named<AppProject>>>),
-    Pods(Update<Named<ControllerPod>>),
+    Pods(Update<Named<ArgoPod>>),
 }
 
 impl Hub {
@@ -88,8 +88,7 @@ impl Hub {
             definitions: None,
             last_compiled: None,
             pods: Mirror::default(),
-            host: host.unwrap_or_default().to_owned(),
-            stock_pods: Vec::new(),
+            stock: StockWatch::new(host.unwrap_or_default()),
         };
         hub.watch_definitions(sources, &config.namespace);
         hub.watch_applications(sources, config);
@@ -136,8 +135,16 @@ impl Hub {
         self.definitions.get_or_insert_with(compile).clone()
     }
 
-    pub(crate) fn stock_pods(&self) -> &[String] {
-        &self.stock_pods
+    /// Which pods are stock's, given the replicas' Leases.
+    pub(crate) fn judge_pods(&mut self, fleet: &FleetView, now: Instant) -> StockVerdict {
+        let leases = fleet.replicas.iter().map(|replica| PodLease {
+            id: replica.id,
+            host: &replica.member.host,
+            created: replica.joined.as_second(),
+            renewed: replica.renewed.as_second(),
+        });
+        self.stock
+            .judge(self.pods.values(), &Vec::from_iter(leases), now)
     }
 
     /// Since when some watch has been broken. While one is, this replica may be missing work.
@@ -178,16 +185,14 @@ impl Hub {
             }
             Edit::Pods(update) => {
                 self.pods.apply(update);
-                let found = stock_pods(self.pods.iter(), &self.host);
-                let is_news = std::mem::replace(&mut self.stock_pods, found) != self.stock_pods;
-                return is_news.then_some(HubChange::Other);
+                return Some(HubChange::Pods);
             }
             Edit::ConfigMaps(update) => self.inputs.config_maps.apply(update),
             Edit::Secrets(update) => self.inputs.secrets.apply(*update),
             Edit::Projects(update) => self.inputs.projects.apply(*update),
         }
         self.definitions = None;
-        Some(HubChange::Other)
+        Some(HubChange::Definitions)
     }
 
     fn watch_definitions(&mut self, sources: &impl Sources, namespace: &str) {
@@ -225,7 +230,7 @@ impl Hub {
         let workload = config.workload_name.clone();
         let read = move |json: &Bytes| {
             let pod: Value = serde_json::from_slice(json).ok()?;
-            let named = (pod.name().to_owned(), controller_pod(&pod, &workload));
+            let named = (pod.name().to_owned(), ArgoPod::read(&pod, &workload));
             Some((named, pod.resource_version().into()))
         };
         self.watch(

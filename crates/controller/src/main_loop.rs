@@ -12,7 +12,7 @@ use tiphys_fleet::Fleet;
 use tiphys_ownership::{Destination, Holdings, Slice};
 use tiphys_reconcile::Config;
 use tiphys_reconcile::app::{StoredApp, Transition};
-use tiphys_reconcile::assign::{Assignments, Coverage};
+use tiphys_reconcile::assign::{Assignments, Coverage, StockVerdict};
 use tiphys_reconcile::schedule::{Schedule, Work};
 use tokio::task::JoinSet;
 
@@ -38,6 +38,7 @@ pub struct MainLoop<O: Outside> {
     tasks: JoinSet<Done<O>>,
 
     holdings: Arc<Holdings>,
+    stock: StockVerdict,
     assignments: Arc<Assignments>,
     schedule: Schedule<Memory<O>>,
     caches: Caches<O::Cluster>,
@@ -52,6 +53,7 @@ pub struct MainLoop<O: Outside> {
 
 enum News {
     Holdings(Arc<Holdings>),
+    Leases,
     ClusterChanged(String),
     RedisLost,
 }
@@ -78,14 +80,21 @@ impl<O: Outside> MainLoop<O> {
             let latest = holdings.borrow_and_update().clone();
             Some((News::Holdings(latest), holdings))
         });
+        let leases = unfold(fleet.views(), |mut views| async {
+            views.changed().await.ok()?;
+            Some((News::Leases, views))
+        });
         let news = select_all([
+            leases.boxed(),
             holdings.boxed(),
             changed_clusters.map(News::ClusterChanged).boxed(),
             outside.redis_losses().map(|()| News::RedisLost).boxed(),
         ]);
 
         // Settled before any duty starts, so that none acts beside a stock controller.
-        let assignments = Arc::new(assign(&mut hub, &config, &Holdings::default()));
+        let stock = hub.judge_pods(&fleet.view(), now);
+        fleet.keep_leases(stock.needed_leases.clone());
+        let assignments = Arc::new(assign(&mut hub, &config, &stock, &Holdings::default()));
         announce_coverage(&fleet, &Coverage::Everything, &assignments.coverage);
         fleet.set_demand(assignments.demand.clone());
         let applications = hub.applications().clone();
@@ -113,6 +122,7 @@ impl<O: Outside> MainLoop<O> {
             services: services.clone(),
             fleet: fleet.clone(),
             hub,
+            stock,
             news,
             tasks: JoinSet::new(),
             assignments,
@@ -137,18 +147,24 @@ impl<O: Outside> MainLoop<O> {
         let mut fleet_failed = std::pin::pin!(fleet.failed());
         loop {
             let now = self.now();
+            if self.stock.wait_until.is_some_and(|until| now >= until) {
+                self.judge_pods();
+            }
             if self.needs_review && now >= self.may_review_at {
                 self.review();
             }
             if now >= self.report_at {
                 self.report();
             }
-            while let Some(work) = self.schedule.poll_start(now) {
+            let held_until = self.work_held_until();
+            while held_until.is_none()
+                && let Some(work) = self.schedule.poll_start(now)
+            {
                 self.start(work);
             }
 
             let review_at = self.needs_review.then_some(self.may_review_at);
-            let timers = [review_at, self.schedule.poll_timeout()];
+            let timers = [review_at, held_until.or(self.schedule.poll_timeout())];
             let wake_at = timers
                 .into_iter()
                 .flatten()
@@ -172,6 +188,24 @@ impl<O: Outside> MainLoop<O> {
 
     fn now(&self) -> Instant {
         self.services.outside.now().instant
+    }
+
+    /// No work starts while a pod may be stock's.
+    fn work_held_until(&self) -> Option<Instant> {
+        (self.stock.wait_until).filter(|_| !self.services.config.adopted_only)
+    }
+
+    fn judge_pods(&mut self) {
+        let now = self.now();
+        let verdict = self.hub.judge_pods(&self.fleet.view(), now);
+        let old = std::mem::replace(&mut self.stock, verdict);
+        if self.stock.needed_leases != old.needed_leases {
+            self.fleet.keep_leases(self.stock.needed_leases.clone());
+        }
+        // At once, so that no work starts between the wait and standing aside.
+        if self.stock.stock_pods != old.stock_pods {
+            self.review();
+        }
     }
 
     fn start(&mut self, work: Work<Memory<O>>) {
@@ -217,6 +251,7 @@ impl<O: Outside> MainLoop<O> {
             News::ClusterChanged(id) => {
                 (self.schedule).handle_changes(&id, self.caches.take_changes(&id), now);
             }
+            News::Leases => self.judge_pods(),
             News::RedisLost => self.schedule.compare_all(now),
         }
     }
@@ -224,7 +259,8 @@ impl<O: Outside> MainLoop<O> {
     fn handle_hub(&mut self, change: HubChange) {
         match change {
             HubChange::Applications(transitions) => self.handle_applications(transitions),
-            HubChange::Other => self.needs_review = true,
+            HubChange::Definitions => self.needs_review = true,
+            HubChange::Pods => self.judge_pods(),
         }
     }
 
@@ -239,7 +275,12 @@ impl<O: Outside> MainLoop<O> {
     /// Works out anew what this replica serves, and makes everything else follow.
     fn review(&mut self) {
         let began = self.now();
-        let new = Arc::new(assign(&mut self.hub, &self.services.config, &self.holdings));
+        let new = Arc::new(assign(
+            &mut self.hub,
+            &self.services.config,
+            &self.stock,
+            &self.holdings,
+        ));
         let old = std::mem::replace(&mut self.assignments, new.clone());
         announce_coverage(&self.fleet, &old.coverage, &new.coverage);
         if new.demand != old.demand {
@@ -297,6 +338,11 @@ impl<O: Outside> MainLoop<O> {
         if progress.is_made(self.schedule.stats(now), self.hub.deaf_since(), now) {
             self.fleet.report_progress();
         }
+        if !self.needs_review {
+            for (destination, slices) in self.schedule.newly_reconciled(&self.holdings) {
+                self.fleet.report_reconciled(&destination, slices);
+            }
+        }
         self.publish_snapshot();
         self.report_at = now + REPORT_PERIOD;
     }
@@ -316,8 +362,13 @@ impl<O: Outside> MainLoop<O> {
     }
 }
 
-fn assign(hub: &mut Hub, config: &Config, holdings: &Holdings) -> Assignments {
-    let coverage = Coverage::new(config.adopted_only, hub.stock_pods());
+fn assign(
+    hub: &mut Hub,
+    config: &Config,
+    stock: &StockVerdict,
+    holdings: &Holdings,
+) -> Assignments {
+    let coverage = Coverage::new(config.adopted_only, &stock.stock_pods);
     Assignments::new(
         &hub.applications().all(),
         hub.definitions(),
@@ -332,5 +383,5 @@ fn announce_coverage(fleet: &Fleet, old: &Coverage, new: &Coverage) {
         Some(reason) => tracing::info!("Serving only the clusters handed to Tiphys: {reason}"),
         None => tracing::info!("No stock controller is running any more; serving every cluster"),
     }
-    fleet.set_standby(new.standby_reason().map(str::to_owned));
+    fleet.set_standby(new.standby_reason());
 }

@@ -15,6 +15,8 @@ use crate::{Bug, Moment, Summary, Violation};
 
 /// From the end of any mixture of faults until everything has an owner.
 const RECOVERY_BOUND: Moment = 30_000;
+/// Added to that if the longest term may have to be waited out: 10 s more, on the slowest clock.
+const LONGER_TERM: Moment = 12_000;
 /// From one crash in a healthy fleet until everything has an owner.
 const CRASH_BOUND: Moment = 15_000;
 /// From the last progress of a wedged replica until it holds nothing.
@@ -151,8 +153,12 @@ impl World {
         let calm = self.now;
         self.work_until = calm + RECOVERY_BOUND / 2;
         self.trace(format_args!("the faults have ended"));
-        self.run_for(RECOVERY_BOUND + 1_000)?;
-        let recovered = self.check_gaps(calm + RECOVERY_BOUND)?;
+        let mut members = self.hub.leases.values().filter_map(|it| it.member());
+        let was_deleted = self.summary.faults[Fault::DeleteLease as usize] > 0;
+        let is_longer = was_deleted || members.any(|it| it.is_stretched());
+        let bound = RECOVERY_BOUND + if is_longer { LONGER_TERM } else { 0 };
+        self.run_for(bound + 1_000)?;
+        let recovered = self.check_gaps(calm + bound)?;
         self.summary.worst_after_faults = recovered.saturating_sub(calm);
         Ok(())
     }

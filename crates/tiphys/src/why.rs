@@ -197,10 +197,7 @@ impl fmt::Display for Answer {
         match self.standing {
             Standing::Paused => line("Note", "skip-reconcile pauses it or its cluster"),
             Standing::Unowned => line("Problem", "no live replica owns it: see `tiphys status`"),
-            Standing::Quarantined => line(
-                "Problem",
-                "its slice has crashed or stalled two owners in a row",
-            ),
+            Standing::Quarantined => line("Problem", "its slice has crashed two owners in a row"),
             _ if self.stale => line("Problem", "it is not being checked: see `tiphys doctor`"),
             Standing::Owned | Standing::Stock => Ok(()),
         }

@@ -47,7 +47,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Some Applications have crashed or stalled two owners in a row.
+          summary: Some Applications have crashed two owners in a row.
 
       - alert: TiphysClusterUnreachable
         expr: min by (namespace, server, name) (tiphys_cluster_reachable) == 0

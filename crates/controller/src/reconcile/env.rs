@@ -49,6 +49,7 @@ pub(crate) struct Memory<O: Outside> {
     /// The namespace in which the project monitors orphans.
     pub orphans_in: Option<Str>,
     pub last_read: Option<Read>,
+    pub quarantined_since: Option<Instant>,
 }
 
 /// A request that showed this version of the Application to be current. The watch shows no such thing.
@@ -67,6 +68,7 @@ impl<O: Outside> Default for Memory<O> {
             in_redis: O::InRedis::default(),
             orphans_in: None,
             last_read: None,
+            quarantined_since: None,
         }
     }
 }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use tiphys_ownership::{NotOwner, Permit};
 use tiphys_reconcile::app::Transition;
-use tiphys_reconcile::interruption::{Backoff, Interruption, LONGEST_BACKOFF};
+use tiphys_reconcile::interruption::{Backoff, Interruption, LONGEST_BACKOFF, UNCHECKED_LIMIT};
 use tiphys_reconcile::next::{Level, Next};
 use tiphys_reconcile::refresh::{due, until_resync};
 use tiphys_reconcile::schedule::{Finished, Work};
@@ -45,8 +45,12 @@ async fn reconcile<O: Outside>(
         return refresh::refuse(env, owned, memory, vec![condition]).await;
     }
     if let Some(strikes) = work.assignment.quarantine {
+        let since = *memory.quarantined_since.get_or_insert(env.now().instant);
+        if let Some(wait) = env.now().until(since + UNCHECKED_LIMIT) {
+            return Err(Interruption::Wait(wait));
+        }
         let why = format!(
-            "{strikes} replicas in a row crashed or stalled while they had this destination, so it is set aside and will be retried on one. Look for the cause in their logs"
+            "{strikes} replicas in a row crashed before they had reconciled this destination, so it is set aside and will be retried on one. Look for the cause in their logs"
         );
         refresh::give_up(env, owned, memory, &why).await?;
         return Ok(Next::default());
@@ -104,7 +108,8 @@ pub(crate) async fn run<O: Outside>(
             let mut owned =
                 OwnedApp::new(&env, permit, work.app.clone(), work.memory.last_read.take());
             let contained = contain(&env, &mut owned, &mut work).instrument(span);
-            (finished.next, finished.time_spent) = with_processor_time(contained).await;
+            ((finished.next, finished.is_whole), finished.time_spent) =
+                with_processor_time(contained).await;
             let (resync, now) = (env.config().resync, env.now().time());
             finished.resync_after = until_resync(owned.app(), resync, fastrand::f64(), now);
             (work.memory.last_read, edited_by_others) = owned.finish();
@@ -121,15 +126,17 @@ pub(crate) async fn run<O: Outside>(
     }
 }
 
-/// Turns an error into a retry. A panic costs this Application its status, and nothing else.
+/// Turns an error into a retry. A panic costs this Application its status, and nothing else. Also
+/// says whether the Application got a status, good or bad.
 async fn contain<O: Outside>(
     env: &Env<O>,
     owned: &mut OwnedApp<'_, O>,
     work: &mut Work<Memory<O>>,
-) -> Next {
+) -> (Next, bool) {
     let outcome = AssertUnwindSafe(reconcile(env, owned, work))
         .catch_unwind()
         .await;
+    let has_ended = matches!(outcome, Ok(Ok(_)));
     let (next, unchecked) = match outcome {
         Ok(Ok(next)) => {
             work.memory.backoff = Backoff::default();
@@ -155,11 +162,11 @@ async fn contain<O: Outside>(
             )
         }
     };
-    if let Some(why) = unchecked {
+    if let Some(why) = &unchecked {
         // If this fails too, the other replicas notice that the status has stopped moving.
-        let _ = refresh::give_up(env, owned, &mut work.memory, &why).await;
+        let _ = refresh::give_up(env, owned, &mut work.memory, why).await;
     }
-    next
+    (next, has_ended || unchecked.is_some())
 }
 
 /// Also gives the time that `future` spent running, as against waiting.

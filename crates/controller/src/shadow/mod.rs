@@ -157,7 +157,7 @@ impl Shadow {
             loop {
                 match hub.next().await {
                     Ok(HubChange::Applications(_)) => {}
-                    Ok(HubChange::Other) => latest.store(hub.definitions()),
+                    Ok(HubChange::Definitions | HubChange::Pods) => latest.store(hub.definitions()),
                     Err(died) => return died,
                 }
             }

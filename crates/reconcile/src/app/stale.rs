@@ -38,13 +38,19 @@ impl StaleWatch {
         let watch_for = (self.limit / 3).max(self.limit.min(UNCHECKED_LIMIT));
         let mut overdue = Vec::new();
         for app in apps {
-            if app.is_unknown() || app.unchecked_for(now.time()) < self.limit - watch_for {
+            // A check that is dated in the future has no age but the time for which it is watched.
+            let is_ahead = app.refusal.is_none() && app.reconciled_at > Some(now.time());
+            let id = (app.key.clone(), app.reconciled_at);
+            let is_old = app.unchecked_for(now.time()) >= self.limit - watch_for;
+            if app.is_unknown()
+                || !(is_old || is_ahead || app.refusal.is_none() && before.contains_key(&id))
+            {
                 continue;
             }
-            let id = (app.key.clone(), app.reconciled_at);
             let since = before.get(&id).copied().unwrap_or(now.instant);
             self.watched_since.insert(id, since);
-            if app.is_stale(Some(self.limit), now.time()) && now.since(since) >= watch_for {
+            let is_stale = app.is_stale(Some(self.limit), now.time());
+            if now.since(since) >= if is_stale { watch_for } else { self.limit } {
                 overdue.push(app);
             }
         }
@@ -81,6 +87,17 @@ mod tests {
     #[test]
     fn after_a_restart_owners_get_a_period_to_catch_up() {
         assert_eq!(marked_at(json!({}), 9_000..10_000), Some(9_180));
+    }
+
+    #[test]
+    fn a_check_that_is_dated_in_the_future_is_green_no_longer_than_any_other() {
+        for ahead in [100, 3_600] {
+            let at = start().time() + Duration::from_secs(ahead);
+            assert_eq!(
+                marked_at(json!({"status": {"reconciledAt": at}}), 0..2_000),
+                Some(540)
+            );
+        }
     }
 
     #[test]

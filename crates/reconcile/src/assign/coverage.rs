@@ -7,36 +7,39 @@ pub enum Coverage {
     /// All but those paused with `skip-reconcile`, and every destination that does not resolve.
     #[default]
     Everything,
-    /// Only the clusters handed over with `tiphys adopt`, for this reason.
-    AdoptedOnly(String),
+    /// Only the clusters handed over with `tiphys adopt`.
+    AdoptedOnly,
+    /// The same, until these pods of the stock controller have gone.
+    BesideStock(Vec<String>),
 }
 
 impl Coverage {
     /// `stock_pods` names the stock controller's pods that are running.
     pub fn new(adopted_only: bool, stock_pods: &[String]) -> Self {
         match stock_pods {
-            _ if adopted_only => Self::AdoptedOnly("started with --adopted-only".into()),
+            _ if adopted_only => Self::AdoptedOnly,
             [] => Self::Everything,
-            pods => Self::AdoptedOnly(format!(
-                "a stock controller is running: {}",
-                pods.join(", ")
-            )),
+            pods => Self::BesideStock(pods.to_vec()),
         }
     }
 
     pub fn covers(&self, cluster: Option<&ClusterSecret>) -> bool {
         match (self, cluster) {
             (_, Some(cluster)) if cluster.is_adopted() => true,
-            (Self::AdoptedOnly(_), _) => false,
+            (Self::AdoptedOnly | Self::BesideStock(_), _) => false,
             (Self::Everything, cluster) => !cluster.is_some_and(ClusterSecret::skips_reconcile),
         }
     }
 
     /// Why some clusters are left out, if they are.
-    pub fn standby_reason(&self) -> Option<&str> {
+    pub fn standby_reason(&self) -> Option<String> {
         match self {
             Self::Everything => None,
-            Self::AdoptedOnly(reason) => Some(reason),
+            Self::AdoptedOnly => Some("started with --adopted-only".into()),
+            Self::BesideStock(pods) => Some(format!(
+                "a stock controller is running: {}",
+                pods.join(", ")
+            )),
         }
     }
 }

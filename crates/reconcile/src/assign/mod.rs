@@ -2,6 +2,7 @@
 
 mod coverage;
 mod demand;
+mod pod;
 mod stock;
 
 use std::collections::{BTreeMap, HashSet};
@@ -13,7 +14,8 @@ use tiphys_ownership::{Destination, Holding, Holdings, Slice};
 
 pub use self::coverage::Coverage;
 pub use self::demand::demand;
-pub use self::stock::{ControllerPod, controller_pod, stock_pods};
+pub use self::pod::ArgoPod;
+pub use self::stock::{PodLease, StockVerdict, StockWatch};
 use crate::app::{AppKey, StoredApp, Summary};
 use crate::definitions::Definitions;
 
@@ -38,7 +40,7 @@ pub struct Assignment {
     pub since: tiphys_ownership::Time,
     /// `None` if the destination is not registered.
     pub cluster: Option<ClusterIdentity>,
-    /// How many owners in a row the slice has brought down, while it is set aside for that.
+    /// The slice's strikes, while it waits out the back-off of a quarantine.
     pub quarantine: Option<u8>,
 }
 
@@ -96,6 +98,29 @@ impl Assignments {
     pub fn covers(&self, app: &Summary) -> bool {
         let cluster = self.definitions.cluster(&app.destination);
         !app.is_paused && self.coverage.covers(cluster.map(Arc::as_ref))
+    }
+
+    /// Whether Tiphys or the stock controller that it stands aside for should be checking it. A stock
+    /// pod on a dead node checks nothing.
+    pub fn expects_checks(&self, app: &Summary) -> bool {
+        let cluster = self.definitions.cluster(&app.destination).map(Arc::as_ref);
+        let is_left_to_stock = matches!(self.coverage, Coverage::BesideStock(_))
+            && Coverage::Everything.covers(cluster);
+        self.covers(app) || !app.is_paused && is_left_to_stock
+    }
+
+    /// The condition for an Application that nobody checks. `no_lease` says why this replica may not write.
+    pub fn why_unchecked(&self, app: &Summary, no_lease: Option<&str>) -> String {
+        let since = app.reconciled_at.or(app.created_at).unwrap_or_default();
+        let cause = match (&self.coverage, no_lease) {
+            (Coverage::BesideStock(pods), _) if !self.covers(app) => format!(
+                "Tiphys stands aside for the stock controller's pod {}. If that pod's node is gone, delete the pod with --force",
+                pods.join(", ")
+            ),
+            (_, Some(cause)) => format!("Nobody has taken it over, and {cause}"),
+            _ => "`tiphys why` shows its owner".to_owned(),
+        };
+        format!("no controller has reconciled this Application since {since}. {cause}")
     }
 
     fn serve(&mut self, destination: &Destination, holding: &Holding, apps: &[&Summary]) {
@@ -183,6 +208,25 @@ mod tests {
             Holding { slices, ..held() },
             Coverage::Everything,
             [1, 1, 0],
+        );
+    }
+
+    #[test]
+    fn a_stock_pod_is_expected_to_check_what_is_left_to_it_but_a_canary_expects_nothing() {
+        let (app, pods) = (stored("web", json!({})), ["stock-0".to_owned()]);
+        let beside = |adopted_only| {
+            Assignments::new(
+                &[],
+                definitions(),
+                Coverage::new(adopted_only, &pods),
+                &Holdings::default(),
+            )
+        };
+        assert!(beside(false).expects_checks(&app) && !beside(true).expects_checks(&app));
+        assert!(
+            beside(false)
+                .why_unchecked(&app, None)
+                .contains("pod stock-0")
         );
     }
 

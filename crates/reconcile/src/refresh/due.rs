@@ -32,6 +32,8 @@ pub fn due(app: &Application, asked: Option<Level>, resync: Resync, now: Time) -
     {
         Some(Level::Resolve)
     } else if age.is_none()
+        // Written under a wrong clock. Its age would stay zero until then.
+        || app.status.reconciled_at > Some(now)
         || hard_expired
         || older_than(resync.period)
         || wanted != *compared
@@ -155,6 +157,11 @@ mod tests {
         );
         let moved = json!({"spec": {"destination": {"namespace": "b"}}});
         check(app(10, moved), None, Some((Level::Target, false)));
+    }
+
+    #[test]
+    fn a_check_that_is_dated_in_the_future_is_made_again() {
+        check(app(-3_600, json!({})), None, Some((Level::Target, false)));
     }
 
     #[test]

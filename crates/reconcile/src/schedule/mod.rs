@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use tiphys_argocd::{HealthStatus, SyncStatus};
 use tiphys_object::Str;
-use tiphys_ownership::Destination;
+use tiphys_ownership::{Destination, HeldSlice, Holdings};
 
 pub use self::changes::ClusterChanges;
 use self::pace::Pace;
@@ -56,6 +56,8 @@ struct Entry<M> {
     asked: Option<Level>,
     pace: Pace,
     is_settled: bool,
+    /// Whether one reconciliation has run to its end, with a step of any sync or deletion.
+    was_reconciled: bool,
     /// When its present operation or deletion first asked for a processor.
     changing_since: Option<Instant>,
     footprint: Footprint,
@@ -76,6 +78,8 @@ pub struct Work<M> {
 /// What the schedule learns from a reconciliation.
 #[derive(Debug, Default)]
 pub struct Finished {
+    /// Whether it ran to its end, even if only to report an error.
+    pub is_whole: bool,
     pub next: Next,
     pub resync_after: Option<Duration>,
     /// Whether the last refresh reached a verdict. If not, an edit of a project or Secret may help.
@@ -232,6 +236,8 @@ impl<M: Default> Schedule<M> {
         };
         entry.is_running = false;
         let Finished { next, .. } = finished;
+        entry.was_reconciled |=
+            finished.is_whole && (work.has_processor || next.processor.is_none());
         entry.memory = Some(work.memory);
         entry.asked = entry.asked.max(next.refresh);
         (entry.is_settled, entry.footprint) = (finished.is_settled, finished.footprint);
@@ -269,6 +275,28 @@ impl<M: Default> Schedule<M> {
 
     pub fn stats(&self, now: Instant) -> QueueStats {
         self.queue.stats(now)
+    }
+
+    /// The slices that have been reconciled once, and whose record does not say so yet. `holdings`
+    /// must be those from which the latest [`Assignments`] were made.
+    pub fn newly_reconciled(&self, holdings: &Holdings) -> BTreeMap<Destination, Vec<HeldSlice>> {
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for (destination, holding) in &holdings.destinations {
+            let open =
+                (holding.slices.iter()).filter(|it| !it.reconciled && it.quarantine.is_none());
+            open.for_each(|held| found.entry(destination.clone()).or_default().push(*held));
+        }
+        if found.is_empty() {
+            return found;
+        }
+        for (key, entry) in self.entries.iter().filter(|(_, it)| !it.was_reconciled) {
+            let slices = found.get_mut(&entry.assignment.destination);
+            if let Some((slices, app)) = slices.zip(self.applications.get(key)) {
+                slices.retain(|held| !held.slice.contains(app.hash));
+            }
+        }
+        found.retain(|_, slices| !slices.is_empty());
+        found
     }
 
     pub fn loads(&self) -> BTreeMap<Destination, Load> {
@@ -331,6 +359,7 @@ impl<M> Entry<M> {
             asked: None,
             pace: Pace::default(),
             is_settled: false,
+            was_reconciled: false,
             changing_since: None,
             footprint: Footprint::default(),
         }

@@ -51,6 +51,7 @@ impl Replica {
         let finished = Finished {
             next,
             is_settled: true,
+            is_whole: true,
             ..Finished::default()
         };
         self.schedule.handle_finished(work, finished, self.now);
@@ -168,4 +169,30 @@ fn trees_that_keep_changing_are_rebuilt_together() {
         replica.run_all(|_| Next::default());
     }
     assert_eq!(wakes, [200, 230, 280, 380, 580, 980, 1_780, 2_780, 3_780]);
+}
+
+#[test]
+fn a_slice_is_reconciled_once_each_application_has_been_with_a_step_of_its_sync() {
+    let config = Config {
+        operation_processors: 1,
+        ..config()
+    };
+    let mut replica = Replica::serving(0, config);
+    let count = |it: &Replica| {
+        it.schedule
+            .newly_reconciled(&holdings(here(), held()))
+            .len()
+    };
+    (0..2).for_each(|index| replica.edit(&format!("app-{index}"), json!({"operation": {}})));
+    assert_eq!(count(&replica), 0);
+    for work in replica.start_all() {
+        let next = Next {
+            processor: (!work.has_processor).then_some(Priority::Automated),
+            ..Next::default()
+        };
+        replica.finish(work, next);
+    }
+    assert_eq!(count(&replica), 0);
+    replica.run_all(|_| Next::default());
+    assert_eq!(count(&replica), 1);
 }

@@ -9,6 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tiphys_controller::Controller;
+use tiphys_object::Redacted;
 
 use crate::server::PROMETHEUS_TEXT;
 
@@ -24,9 +25,16 @@ pub fn routes(started: Started) -> Router {
 
 pub const STARTING: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "starting\n");
 
-/// A replica that owns nothing is ready too, or a rollout would wait for it for ever.
-async fn health(State(started): State<Started>) -> impl IntoResponse {
-    started.get().map_or(STARTING, |_| (StatusCode::OK, "ok\n"))
+async fn health(State(started): State<Started>) -> Response {
+    match started.get().map(|controller| controller.not_ready()) {
+        None => STARTING.into_response(),
+        Some(Some(cause)) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{}\n", Redacted(&cause.to_string())),
+        )
+            .into_response(),
+        Some(None) => "ok\n".into_response(),
+    }
 }
 
 async fn metrics(State(started): State<Started>) -> Response {

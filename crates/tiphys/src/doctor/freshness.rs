@@ -206,7 +206,7 @@ impl Examination<'_> {
             None => (
                 lacking(Standing::Quarantined).collect(),
                 "quarantined",
-                "One of them, or the cluster, has crashed or stalled two owners in a row.",
+                "One of them, or the cluster, has crashed two owners in a row.",
                 "Read the last log lines of those owners. Pause the culprit with skip-reconcile.",
             ),
         };

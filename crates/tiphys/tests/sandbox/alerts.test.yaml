@@ -68,7 +68,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: a}
-            exp_annotations: {summary: Some Applications have crashed or stalled two owners in a row.}
+            exp_annotations: {summary: Some Applications have crashed two owners in a row.}
       - alertname: TiphysClusterUnreachable
         eval_time: 6m
         exp_alerts:

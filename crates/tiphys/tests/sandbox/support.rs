@@ -52,3 +52,19 @@ pub fn tiphys_json(argo: &Argo, args: &[&str]) -> Result<Value> {
         .parse()
         .map_err(|_| anyhow::anyhow!("tiphys {args:?}: {}", output.stderr))
 }
+
+/// A Pod with the labels of one of Argo CD's components, pending. Nothing runs it.
+pub fn create_pending_pod(argo: &Argo, name: &str, component: &str, image: &str) -> Result<Value> {
+    argo.api().create(&json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": name, "namespace": argo.namespace(), "labels": {"app.kubernetes.io/name": component}},
+        "spec": {"containers": [{"name": component, "image": image}]},
+    }))
+}
+
+/// The same, with the status of one that runs.
+pub fn create_pod(argo: &Argo, name: &str, component: &str, image: &str) -> Result<Value> {
+    let pod = create_pending_pod(argo, name, component, image)?;
+    tiphys_sandbox::kubelet::mark_pod_ready(argo.api(), &pod)?;
+    Ok(pod)
+}

@@ -16,7 +16,7 @@ use std::path::Path;
 
 use tiphys_sandbox::*;
 
-use crate::support::tiphys;
+use crate::support::{create_pod, tiphys};
 
 const NAME: &str = "argocd-application-controller";
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -52,15 +52,6 @@ fn canary(argo: &Argo) -> Result<Controller> {
         Ok(!argo.leases().list()?.is_empty())
     })?;
     Ok(canary)
-}
-
-/// A Pod with the labels of one of Argo CD's components. Nothing runs it.
-fn create_pod(argo: &Argo, name: &str, component: &str, image: &str) -> Result<Value> {
-    argo.api().create(&json!({
-        "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": name, "namespace": argo.namespace(), "labels": {"app.kubernetes.io/name": component}},
-        "spec": {"containers": [{"name": component, "image": image}]},
-    }))
 }
 
 /// Gives a ServiceAccount of Argo CD's namespace these rules, through a `Role` or a `ClusterRole`.

@@ -1,10 +1,10 @@
 //! Replicas start, restart, die and freeze.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tiphys_sandbox::fleet::{Fleet, Replicas, Workload};
-use tiphys_sandbox::{Argo, Result, wait_until};
+use tiphys_sandbox::{Argo, Context, Result, Value, wait_for, wait_until};
 
 use super::{assert_no_overlap, start};
 use crate::support::tiphys;
@@ -177,4 +177,106 @@ fn a_replica_frozen_past_its_lease_starts_no_write_for_what_it_lost() -> Result<
     })?;
     assert_eq!(cluster_writes, []);
     assert_no_overlap(&fleet)
+}
+
+#[test]
+fn the_only_replica_does_not_wait_out_its_own_lease_after_a_kill() -> Result<()> {
+    let (fleet, replicas) = start("restarted", &[2; 2], Workload::StatefulSet, 1)?;
+    let mut outages = Vec::new();
+    for _ in 0..5 {
+        fleet.census()?;
+        wait_reconciled(&fleet)?;
+        let killed = Instant::now();
+        replicas[0].restart()?;
+        fleet.census()?;
+        outages.push(killed.elapsed());
+    }
+    eprintln!("back after {outages:.1?}");
+    // Other tests run meanwhile, so this tells only a wait of 10 s from none.
+    outages.sort();
+    assert!(outages[2] < Duration::from_secs(10), "{outages:?}");
+    assert_no_alarm(&fleet)
+}
+
+#[test]
+fn replicas_that_are_lost_one_after_another_are_plainly_taken_over() -> Result<()> {
+    let (fleet, mut replicas) = start("spot", &[1], Workload::StatefulSet, 3)?;
+    for _ in 0..3 {
+        let owners = fleet.census()?;
+        wait_reconciled(&fleet)?;
+        let owner = replicas
+            .iter()
+            .position(|it| Some(it.user()) == owners.of("c0-0"));
+        replicas
+            .replace(owner.context("it has no one owner")?)?
+            .kill();
+    }
+    fleet.census()?;
+    assert_no_alarm(&fleet)?;
+    assert_no_overlap(&fleet)
+}
+
+/// The test plays the poison: it kills each owner while the repo-server holds up its first render.
+#[test]
+fn a_slice_that_no_owner_gets_through_is_quarantined_and_retried() -> Result<()> {
+    let (fleet, replicas) = start("poison", &[1], Workload::StatefulSet, 1)?;
+    fleet.census()?;
+    wait_reconciled(&fleet)?;
+    let repo_server = fleet.argo().repo_server()?.process();
+    repo_server.pause();
+    let mut owner = slices(&fleet)?[0]["owner"].take();
+    for strikes in 0..3 {
+        replicas[0].restart()?;
+        let mut slice = wait_for("a new owner", || {
+            Ok(slices(&fleet)?.pop().filter(|it| it["owner"] != owner))
+        })?;
+        assert_eq!(slice["strikes"], strikes);
+        owner = slice["owner"].take();
+    }
+    wait_until("an Event", || is_quarantine_announced(&fleet))?;
+    repo_server.resume();
+    wait_reconciled(&fleet)?;
+    assert_eq!(slices(&fleet)?[0]["strikes"], 0);
+    assert_eq!(
+        fleet.history(Timestamp::UNIX_EPOCH)?.unknowns().first(),
+        None
+    );
+    Ok(())
+}
+
+fn slices(fleet: &Fleet) -> Result<Vec<Value>> {
+    let mut slices = Vec::new();
+    for lease in fleet.argo().leases().list()? {
+        if let Some(record) = lease["metadata"]["annotations"]["tiphys/record"].as_str() {
+            slices.extend(
+                record.parse::<Value>()?["slices"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .cloned(),
+            );
+        }
+    }
+    Ok(slices)
+}
+
+fn wait_reconciled(fleet: &Fleet) -> Result<()> {
+    wait_until("each slice to be recorded as reconciled", || {
+        Ok(slices(fleet)?.iter().all(|it| it["reconciled"] == true))
+    })
+}
+
+fn is_quarantine_announced(fleet: &Fleet) -> Result<bool> {
+    let argo = fleet.argo();
+    let events = argo.api().objects("v1", "Event", argo.namespace()).list()?;
+    Ok(events.iter().any(|it| it["reason"] == "Quarantined"))
+}
+
+fn assert_no_alarm(fleet: &Fleet) -> Result<()> {
+    assert!(!is_quarantine_announced(fleet)?);
+    assert_eq!(
+        fleet.history(Timestamp::UNIX_EPOCH)?.unknowns().first(),
+        None
+    );
+    Ok(())
 }

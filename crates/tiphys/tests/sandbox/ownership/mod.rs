@@ -6,6 +6,7 @@ mod failover;
 mod placement;
 mod progress;
 mod slow_hub;
+mod upgrade;
 
 use jiff::Timestamp;
 use tiphys_sandbox::fleet::{Fleet, Replicas, Workload};

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tiphys_sandbox::fleet::{Fleet, Owners, Workload};
-use tiphys_sandbox::{
-    Argo, Context, Controller, PATIENCE, Redis, RepoServer, Result, Value, json, wait_until,
-};
+use tiphys_sandbox::fleet::{Fleet, Owners};
+use tiphys_sandbox::*;
 
-use crate::support::tiphys;
+use crate::support::{create_pod, tiphys};
+
+const QUICK_RESYNC: [&str; 2] = ["--app-resync=3", "--app-resync-jitter=0"];
 
 /// A replica that would wait an hour for its own repo-server, whose Git can be made to hang.
 struct Wedgeable {
@@ -91,7 +91,7 @@ fn renders_within_their_time_out_are_no_stall() -> Result<()> {
 fn a_status_that_is_not_being_checked_turns_unknown_and_later_green_again() -> Result<()> {
     let argo = Argo::on_shared_hub("unknown")?;
     let _fleet = Fleet::automated(&argo, &[1])?;
-    let wedged = Wedgeable::start(&argo, ["--app-resync=3", "--app-resync-jitter=0"])?;
+    let wedged = Wedgeable::start(&argo, QUICK_RESYNC)?;
     let wait = |seconds| {
         argo.cli(&[
             "app",
@@ -176,29 +176,95 @@ fn paused_applications_and_clusters_are_left_alone() -> Result<()> {
     })
 }
 
-/// The test plays the poison: it kills whoever owns the Application, twice.
-#[test]
-fn a_slice_that_outlives_two_owners_turns_unknown_and_is_retried() -> Result<()> {
-    let (fleet, replicas) = super::start("poison", &[1], Workload::StatefulSet, 3)?;
-    let mut owners = fleet.census()?;
-    let changes = fleet.argo().applications().watch()?;
-    for _ in 0..2 {
-        let owner = replicas
-            .iter()
-            .find(|replica| Some(replica.user()) == owners.of("c0-0"));
-        owner.context("it has no one owner")?.kill();
-        owners = fleet.census()?;
-    }
+fn wait_unknown(argo: &Argo, cause: &str) -> Result<Value> {
+    argo.applications().wait(
+        "c0-0",
+        &format!("Unknown because of {cause}"),
+        |application| {
+            is_unknown(application)
+                && application["status"]["conditions"]
+                    .to_string()
+                    .contains(cause)
+        },
+    )
+}
 
-    let mut statuses = std::iter::from_fn(|| Some(changes.next(PATIENCE).ok()??.1));
-    let unknown = statuses
-        .find(is_unknown)
-        .context("it never turned Unknown")?;
-    let reason = unknown["status"]["conditions"][0]["message"].to_string();
-    assert!(reason.contains("2 replicas in a row crashed"), "{reason}");
-    let retried = statuses
-        .find(|application| !is_unknown(application))
-        .context("it stayed Unknown")?;
-    assert_eq!(retried["status"]["sync"]["status"], "OutOfSync");
-    Ok(())
+#[test]
+fn a_replica_that_may_not_write_its_lease_is_not_ready_and_ends_the_green() -> Result<()> {
+    let argo = Argo::on_shared_hub("forbidden")?;
+    let (fleet, gateway) = (Fleet::automated(&argo, &[1])?, Gateway::to(argo.hub())?);
+    let replica = argo
+        .controller(&tiphys())
+        .through(&gateway)
+        .args(QUICK_RESYNC)
+        .start()?;
+    argo.wait_synced("c0-0")?;
+
+    gateway.set(Trouble::LeasesForbidden);
+    wait_unknown(&argo, "the gateway says Forbidden")?;
+    let maps = argo
+        .api()
+        .objects("v1", "ConfigMap", &fleet.namespace("c0"));
+    maps.delete("map-0")?;
+    let health = wait_for("it not to be ready", || {
+        Ok(Some(replica.get("/healthz")?).filter(|it| it.status == 503))
+    })?;
+    assert!(health.body.contains("no valid Lease"), "{health:?}");
+
+    gateway.set(Trouble::None);
+    maps.wait("map-0", "healed", |_| true)?;
+    argo.wait_synced("c0-0")?;
+    replica.wait_ready()
+}
+
+/// The pod has no process, as on a dead node, and nothing in its image's name gives it away.
+#[test]
+fn a_stock_pod_keeps_tiphys_aside_and_is_named_once_it_checks_nothing() -> Result<()> {
+    const NAME: &str = "argocd-application-controller";
+
+    let argo = Argo::on_shared_hub("stuck")?;
+    let fleet = Fleet::automated(&argo, &[1])?;
+    create_pod(&argo, "stock-0", NAME, "registry/tiphys/argocd:v3.4.3")?;
+    let stock = argo
+        .controller(&Implementation::Stock)
+        .host_name("stock-0")
+        .start()?;
+    argo.wait_synced("c0-0")?;
+    stock.kill();
+
+    let start = Timestamp::now();
+    create_pod(
+        &argo,
+        &format!("{NAME}-0"),
+        NAME,
+        "registry/tiphys/controller:1",
+    )?;
+    let _replica = argo.controller(&tiphys()).args(QUICK_RESYNC).start()?;
+    wait_unknown(&argo, "stock-0")?;
+    assert!(
+        fleet
+            .history(start)?
+            .writes()
+            .all(|it| it.unknown.is_some())
+    );
+
+    argo.api()
+        .objects("v1", "Pod", argo.namespace())
+        .delete("stock-0")?;
+    argo.wait_synced("c0-0").map(drop)
+}
+
+#[test]
+fn a_check_that_is_dated_in_the_future_does_not_stop_resyncs() -> Result<()> {
+    let argo = Argo::on_shared_hub("future")?;
+    let fleet = Fleet::automated(&argo, &[1])?;
+    let _replica = argo.controller(&tiphys()).args(QUICK_RESYNC).start()?;
+    argo.wait_synced("c0-0")?;
+    let ahead = Timestamp::from_second(Timestamp::now().as_second() + 3_600)?;
+    argo.applications()
+        .patch("c0-0", &json!({"status": {"reconciledAt": ahead}}))?;
+    let start = Timestamp::now();
+    wait_until("three resyncs", || {
+        Ok(fleet.history(start)?.writes().count() >= 3)
+    })
 }
