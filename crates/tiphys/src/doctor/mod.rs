@@ -32,7 +32,7 @@ Examples:
   # Keep watch from a pod of its own, for Prometheus to scrape
   tiphys doctor --serve :9090")]
 pub struct Flags {
-    /// How long an Application may go unchecked [default: 10m, or 3 reconciliation periods if longer]
+    /// How long an Application may go unchecked [default: 3 reconciliation periods with their jitter]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     stale_after: Option<Duration>,
     /// Keep running, and export freshness as Prometheus metrics at HOST:PORT or :PORT
