@@ -46,13 +46,14 @@ impl Memory {
         config: &Config,
         now: Now,
     ) -> Option<Next> {
-        let wait = if run.is_terminating() || !run.has_running_tasks() {
-            run.backoff(now.wall)
-        } else {
+        let is_between_waves = run.has_running_tasks() && !run.is_terminating();
+        let wait = run.backoff(now.wall).or_else(|| {
             // Nothing stored says when the last wave was applied, so a new owner waits the whole delay.
-            self.settles_at = (self.settles_at).or(now.instant.checked_add(config.sync_wave_delay));
-            self.settles_at.and_then(|at| now.until(at))
-        };
+            let whole_delay = now.instant.checked_add(config.sync_wave_delay);
+            let settles_at = is_between_waves.then(|| self.settles_at.or(whole_delay))?;
+            self.settles_at = settles_at;
+            now.until(settles_at?)
+        });
         match wait {
             Some(wait) => Some(come_back(run, wait, now)),
             // Stopping a sync must not wait for other syncs.
@@ -236,6 +237,16 @@ mod tests {
     fn a_new_owner_waits_the_whole_delay_between_waves() {
         let applied = json!({"syncResult": {"resources": [{"hookPhase": "Running"}]}});
         check(applied, true, Some(Next::after(2 * SECOND)));
+    }
+
+    #[test]
+    fn the_wait_for_a_retry_holds_although_the_failed_attempt_left_tasks_running() {
+        let failed = json!({
+            "finishedAt": start().time(),
+            "retryCount": 1,
+            "syncResult": {"resources": [{"hookPhase": "Running"}]},
+        });
+        check(failed, true, Some(Next::after(10 * SECOND)));
     }
 
     #[test]
