@@ -93,6 +93,13 @@ networkPolicy:
         - key: app.kubernetes.io/name
           operator: In
           values: [argocd-repo-server]
+  commitServer:
+    port: 8086
+    podSelector:
+      matchExpressions:
+        - key: app.kubernetes.io/name
+          operator: In
+          values: [argocd-commit-server]
 
 # These three need the Prometheus operator. The labels are those that your Prometheus selects by.
 # Enable one monitor. An addon has none, because whatever scraped stock now scrapes Tiphys.

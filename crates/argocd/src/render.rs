@@ -30,8 +30,6 @@ pub struct RenderedSource {
     pub source_type: String,
     /// The command lines that would render it again.
     pub commands: Vec<String>,
-    /// For [`crate::Project::check_signature`].
-    pub verify_result: String,
 }
 
 /// What Git records of a commit.

@@ -4,18 +4,20 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tiphys_client::Connection;
 use tiphys_cluster::LiveCluster;
 use tiphys_fleet::{Fleet, NoLease};
 use tiphys_health::Scripts;
 use tiphys_reconcile::Config;
 use tiphys_reconcile::app::StoredApp;
 use tiphys_reconcile::assign::Assignments;
-use tiphys_services::Redis;
+use tiphys_services::{CommitServer, Redis, RepoServer};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Died, StartError};
 use crate::hub::Hub;
+use crate::hydrator::Hydrator;
 use crate::main_loop::MainLoop;
 use crate::metrics::{self, Metrics};
 use crate::servers::{Edges, Servers};
@@ -29,6 +31,7 @@ const LAPSE_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Controller {
     config: Config,
     fleet: Fleet,
+    repo_server: RepoServer,
     metrics: Arc<Metrics>,
     snapshot: LatestSnapshot<LiveCluster>,
     main_loop: Mutex<AbortOnDropHandle<Result<Infallible, Died>>>,
@@ -41,8 +44,9 @@ impl Controller {
         let metrics = Arc::new(Metrics::new(edges.metrics.clone(), host));
         let scripts = Scripts::load(config.health_scripts.as_deref())?;
         let redis = Redis::new(edges.redis.clone())?.observed(metrics.redis_observer());
-        let servers =
-            Servers::read_only(&edges)?.with_writers(&edges, redis, config.tree_part_size)?;
+        let servers = Servers::read_only(&edges)?;
+        let repo_server = servers.repo_server().clone();
+        let servers = servers.with_writers(&edges, redis, config.tree_part_size)?;
         let fleet = Fleet::start(edges.fleet.clone(), &edges.hub).await?;
         let hub = Hub::read(&servers, &config, scripts, Some(host)).await?;
         // Without their Leases, the other replicas' pods could be taken for stock's for a moment.
@@ -50,12 +54,30 @@ impl Controller {
         let listed = views.wait_for(|view| !view.replicas.is_empty());
         drop(tokio::time::timeout(LEASES_PATIENCE, listed).await);
         let main_loop = MainLoop::new(servers, config.clone(), hub, fleet.clone(), metrics.clone());
+        let snapshot = main_loop.snapshot();
+        let hydrator = Hydrator {
+            config: config.clone(),
+            fleet: fleet.clone(),
+            snapshot: snapshot.clone(),
+            hub: Connection::new(&edges.hub)?,
+            repo_server: repo_server.clone(),
+            commit_server: CommitServer::new(&edges.commit_server),
+            metrics: metrics.clone(),
+        };
+        let hydrating = hydrator.run(main_loop.reviews());
+        let running = async {
+            tokio::select! {
+                died = main_loop.run() => died,
+                never = hydrating => match never {},
+            }
+        };
         Ok(Self {
+            repo_server,
             config,
             fleet,
             metrics,
-            snapshot: main_loop.snapshot(),
-            main_loop: AbortOnDropHandle::new(tokio::spawn(main_loop.run())).into(),
+            snapshot,
+            main_loop: AbortOnDropHandle::new(tokio::spawn(running)).into(),
         })
     }
 
@@ -92,6 +114,7 @@ impl Controller {
             &self.snapshot.load(),
             &self.fleet,
             &self.config,
+            &self.repo_server.versions(),
         )
     }
 

@@ -90,7 +90,7 @@ impl Hub {
             pods: Mirror::default(),
             stock: StockWatch::new(host.unwrap_or_default()),
         };
-        hub.watch_definitions(sources, &config.namespace);
+        hub.watch_definitions(sources, config, config.hydrator_enabled && host.is_some());
         hub.watch_applications(sources, config);
         if host.is_some() {
             hub.watch_pods(sources, config);
@@ -195,11 +195,20 @@ impl Hub {
         Some(HubChange::Definitions)
     }
 
-    fn watch_definitions(&mut self, sources: &impl Sources, namespace: &str) {
+    fn watch_definitions(&mut self, sources: &impl Sources, config: &Config, pushes: bool) {
+        let namespace = &config.namespace;
         let settings = (Resource::config_maps().within(namespace))
             .fields(format!("metadata.name={SETTINGS_CONFIG_MAP}"))
             .labels(format!("{}=argocd", label::PART_OF));
-        let types = format!("{} in (cluster,repository,repo-creds)", label::SECRET_TYPE);
+        let for_pushing = if pushes {
+            ",repository-write,repo-write-creds"
+        } else {
+            ""
+        };
+        let types = format!(
+            "{} in (cluster,repository,repo-creds{for_pushing})",
+            label::SECRET_TYPE
+        );
         let secrets = Resource::secrets().within(namespace).labels(types);
         let projects = Resource::app_projects().within(namespace);
         self.watch(sources, settings, read_named, Edit::ConfigMaps);

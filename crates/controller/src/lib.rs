@@ -10,6 +10,7 @@ mod controller;
 mod duties;
 mod error;
 mod hub;
+mod hydrator;
 mod main_loop;
 mod metrics;
 mod outside;

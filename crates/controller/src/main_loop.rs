@@ -14,6 +14,7 @@ use tiphys_reconcile::Config;
 use tiphys_reconcile::app::{StoredApp, Transition};
 use tiphys_reconcile::assign::{Assignments, Coverage, StockVerdict};
 use tiphys_reconcile::schedule::{Schedule, Work};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::caches::Caches;
@@ -45,6 +46,7 @@ pub struct MainLoop<O: Outside> {
     /// The incoming slices whose caches are being waited for.
     warming: BTreeMap<Destination, Vec<Slice>>,
     snapshot: LatestSnapshot<O::Cluster>,
+    reviews: watch::Sender<()>,
 
     needs_review: bool,
     may_review_at: Instant,
@@ -130,6 +132,7 @@ impl<O: Outside> MainLoop<O> {
             caches,
             warming: BTreeMap::new(),
             snapshot: snapshot.clone(),
+            reviews: watch::Sender::new(()),
             needs_review: true,
             may_review_at: now,
             report_at: now,
@@ -184,6 +187,11 @@ impl<O: Outside> MainLoop<O> {
 
     pub(crate) fn snapshot(&self) -> LatestSnapshot<O::Cluster> {
         self.snapshot.clone()
+    }
+
+    /// Changes when a review has put new assignments into the snapshot.
+    pub(crate) fn reviews(&self) -> watch::Receiver<()> {
+        self.reviews.subscribe()
     }
 
     fn now(&self) -> Instant {
@@ -269,6 +277,7 @@ impl<O: Outside> MainLoop<O> {
         for (old, new) in transitions {
             let [old, new] = [&old, &new].map(|app| app.as_deref().map(StoredApp::summary));
             self.needs_review |= self.schedule.handle_application(old, new, now);
+            self.needs_review |= old.map(|it| &it.hydration) != new.map(|it| &it.hydration);
         }
     }
 
@@ -298,6 +307,7 @@ impl<O: Outside> MainLoop<O> {
             self.schedule.handle_definitions(began);
         }
         self.publish_snapshot();
+        self.reviews.send_replace(());
 
         let now = self.now();
         let rest = ((now - began) * 10).clamp(REVIEW_REST, REVIEW_REST * 10);
@@ -369,12 +379,12 @@ fn assign(
     holdings: &Holdings,
 ) -> Assignments {
     let coverage = Coverage::new(config.adopted_only, &stock.stock_pods);
-    Assignments::new(
-        &hub.applications().all(),
-        hub.definitions(),
-        coverage,
-        holdings,
-    )
+    let apps = hub.applications().all();
+    let mut assignments = Assignments::new(&apps, hub.definitions(), coverage, holdings);
+    if config.hydrator_enabled {
+        assignments.add_branches(&apps, holdings);
+    }
+    assignments
 }
 
 fn announce_coverage(fleet: &Fleet, old: &Coverage, new: &Coverage) {

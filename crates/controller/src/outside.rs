@@ -159,7 +159,11 @@ pub trait Cluster: Send + Sync + 'static {
     fn tree(&self, scope: &tiphys_tree::Scope<'_>) -> Tree;
 
     /// What a server-side apply of `object` would store, or why that is not known.
-    fn dry_run(&self, object: &Value) -> impl Future<Output = Result<Value, String>> + Send;
+    fn dry_run(
+        &self,
+        user: Option<&str>,
+        object: &Value,
+    ) -> impl Future<Output = Result<Value, String>> + Send;
 
     /// Carries out one request of a sync or deletion, impersonating `user` if there is one.
     fn send(

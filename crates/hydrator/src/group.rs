@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde_json::Value;
 use tiphys_argocd::{
     Application, Hydrated, Hydration, HydratorStatus, SourceHydrator, normalize_url,
 };
@@ -62,6 +63,12 @@ impl Member {
             spec,
             is_paused,
         })
+    }
+
+    /// Whether `copy` is its spec as a status can hold it: a merge patch drops the nulls of Helm values.
+    pub(crate) fn has_spec(&self, copy: &SourceHydrator) -> bool {
+        let stored = |spec| without_nulls(serde_json::json!(spec));
+        *copy == self.spec || stored(copy) == stored(&self.spec)
     }
 
     pub(crate) fn status(&self) -> Option<&HydratorStatus> {
@@ -131,4 +138,16 @@ impl Group {
 fn key(member: &Member) -> (String, String) {
     let dry = &member.spec.dry_source;
     (normalize_url(&dry.repo_url), dry.target_revision.clone())
+}
+
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(members) => {
+            let present = members.into_iter().filter(|(_, value)| !value.is_null());
+            present
+                .map(|(name, value)| (name, without_nulls(value)))
+                .collect()
+        }
+        other => other,
+    }
 }

@@ -30,7 +30,7 @@ impl Group {
         for member in self.active() {
             let Some(last) = member
                 .operation()
-                .filter(|it| it.source_hydrator == member.spec)
+                .filter(|it| member.has_spec(&it.source_hydrator))
             else {
                 return Need::Run;
             };
@@ -74,7 +74,7 @@ impl Group {
         self.members().iter().all(|member| {
             member.phase() == Some(HydrationPhase::Hydrated)
                 && (member.last_success()).is_some_and(|it| {
-                    it.source_hydrator == member.spec && Some(&it.dry_sha) == first
+                    member.has_spec(&it.source_hydrator) && Some(&it.dry_sha) == first
                 })
         })
     }

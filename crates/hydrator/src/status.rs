@@ -47,6 +47,17 @@ pub fn idle_warning(app: &Application, is_enabled: bool) -> Option<Condition> {
     })
 }
 
+/// What to add to the error of a render whose folder is still only in the branch of `hydrateTo`.
+pub fn awaited_promotion(app: &Application, error: &str) -> Option<String> {
+    let hydrator = app.spec.source_hydrator.as_ref()?;
+    let (synced, staged) = (
+        &hydrator.sync_source.target_branch,
+        hydrator.target_branch(),
+    );
+    (synced != staged && error.ends_with("app path does not exist"))
+        .then(|| format!(" - waiting for an external process to update {synced} from {staged}"))
+}
+
 /// One run of a group. Each edit is given a member as the run saw it, and its stored version now.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
@@ -138,7 +149,7 @@ impl Run {
         (app.metadata.uid == member.app.metadata.uid
             && operation.phase == Some(HydrationPhase::Hydrating)
             && operation.started_at == Some(self.started_at)
-            && operation.source_hydrator == member.spec)
-            .then_some(operation)
+            && member.has_spec(&operation.source_hydrator))
+        .then_some(operation)
     }
 }

@@ -89,6 +89,23 @@ fn a_group_runs_when_a_member_is_new_changed_or_interrupted() {
 }
 
 #[test]
+fn a_null_among_the_helm_values_is_no_change() {
+    let with_values = |member: &Member, values: Value| {
+        let helm = Helm {
+            values_object: Some(values),
+            ..Helm::default()
+        };
+        edited(member, |app| {
+            app.spec.source_hydrator.as_mut().unwrap().dry_source.helm = Some(helm.into())
+        })
+    };
+    let stored = hydrated(&with_values(&member("a", "a"), json!({"b": 1})), "1", 0);
+    let need = |values| group(&[&with_values(&stored, values)]).need(at(1));
+    assert_eq!(need(json!({"a": null, "b": 1})), Need::Nothing(None));
+    assert_eq!(need(json!({"b": null})), Need::Run);
+}
+
+#[test]
 fn a_failure_is_retried_after_two_minutes_or_on_request_or_for_a_new_commit() {
     let broken = failed(&member("a", "a"), Failure::of_all("no").at("1"));
     assert_eq!(group(&[&broken]).need(at(119)), seconds(1));

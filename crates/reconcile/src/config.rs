@@ -34,6 +34,9 @@ pub struct Config {
     pub status_processors: usize,
     /// Syncs and deletions that take a step at once.
     pub operation_processors: usize,
+    pub hydrator_enabled: bool,
+    /// Branches hydrated at once.
+    pub hydration_processors: usize,
     /// How often each cluster's connection state and counts are written to Redis.
     pub cluster_info_period: Duration,
     /// The most items in one part of a resource tree in Redis. Zero leaves trees whole.
@@ -60,6 +63,8 @@ impl Config {
             events: EventFilter::All,
             status_processors: 20,
             operation_processors: 10,
+            hydrator_enabled: false,
+            hydration_processors: 5,
             cluster_info_period: Duration::from_secs(10),
             tree_part_size: 0,
         }

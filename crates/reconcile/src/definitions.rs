@@ -23,6 +23,8 @@ pub struct Definitions {
     pub settings_problem: Option<Problem>,
     pub clusters: Clusters,
     pub repositories: Repositories,
+    /// What the hydrator pushes with.
+    pub write_repositories: Repositories,
     pub projects: Projects,
     /// Everything that is malformed, each harming only what needs it.
     pub problems: Vec<Problem>,
@@ -99,6 +101,7 @@ impl Compiler {
         };
         let secrets = inputs.secrets.values();
         let clusters = Clusters::new(secrets.clone(), compiled.settings.local_cluster_enabled);
+        let write_repositories = Repositories::for_writing(secrets.clone());
         let repositories = Repositories::new(secrets);
         let projects = Projects::new(
             inputs.projects.values(),
@@ -109,6 +112,7 @@ impl Compiler {
 
         let problems = (settings_problem.iter().chain(clusters.problems()).cloned())
             .chain(repositories.problems())
+            .chain(write_repositories.problems())
             .chain(projects.problems())
             .chain(undecoded("Secret", &inputs.secrets))
             .chain(undecoded("AppProject", &inputs.projects))
@@ -118,6 +122,7 @@ impl Compiler {
             settings_problem,
             clusters,
             repositories,
+            write_repositories,
             projects,
             problems,
         }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tiphys_argocd::{
-    Application, ClusterSecret, Condition, ConditionType, Project, ResolveError, Settings, validate,
+    Application, ClusterSecret, Condition, ConditionType, ImpersonationError, Project,
+    ResolveError, Settings, validate,
 };
 
 use crate::Config;
@@ -67,6 +68,15 @@ impl Scope {
     pub fn is_unregistered(error: &ResolveError) -> bool {
         use ResolveError::{Neither, UnknownName, UnknownServer};
         matches!(error, Neither | UnknownServer(_) | UnknownName(_))
+    }
+
+    /// `None` means the cluster's own credentials.
+    pub fn impersonated_user(
+        &self,
+        app: &Application,
+    ) -> Result<Option<String>, ImpersonationError> {
+        self.project
+            .impersonated_user(app, &self.cluster, self.settings())
     }
 
     pub fn settings(&self) -> &Settings {

@@ -54,7 +54,7 @@ pub use serde_json::{Value, json};
 
 pub use self::api::{Api, Objects, Watch, parse_yaml};
 pub use self::argo::{
-    ApplicationBuilder, Argo, CommitServer, Destination, IN_CLUSTER, RepoServer, Server,
+    ApplicationBuilder, Argo, CommitServer, Destination, IN_CLUSTER, RepoServer, Server, crds,
 };
 pub use self::audit::{AuditEvent, AuditLog, Refresh};
 pub use self::background::Background;

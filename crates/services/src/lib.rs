@@ -11,7 +11,6 @@ pub use commit::{CommitServer, CommitServerConfig, Folder, Push};
 pub use dial::{Tls, TlsError, Trust};
 pub use grpc::RpcError;
 pub use repo::{Render, RenderError, RepoServer, RepoServerConfig, RevisionMetadata};
-pub use tiphys_argocd::{Freshness, Rendered, RenderedSource};
 pub use traces::{Traces, TracesConfig, TracesError};
 
 pub use crate::redis::{

@@ -12,7 +12,7 @@ use opentelemetry_otlp::WithTonicConfig;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
+use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider, SpanData, SpanExporter};
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue, MetadataMap};
 use tracing::{Level, Subscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -31,6 +31,8 @@ pub struct TracesConfig {
     pub headers: Vec<(String, tiphys_argocd::Secret)>,
     /// Of every trace. `service.name` should be one.
     pub attributes: Vec<(String, String)>,
+    /// The share of traces that is sent, from 0 to 1.
+    pub sample_ratio: f64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +68,9 @@ impl Traces {
         let attributes = config.attributes.into_iter();
         let resource = Resource::builder()
             .with_attributes(attributes.map(|(key, value)| KeyValue::new(key, value)));
+        let roots = Sampler::TraceIdRatioBased(config.sample_ratio);
         let provider = SdkTracerProvider::builder()
+            .with_sampler(Sampler::ParentBased(Box::new(roots)))
             .with_resource(resource.build())
             .with_batch_exporter(Exporter {
                 otlp,

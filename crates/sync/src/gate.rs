@@ -1,7 +1,9 @@
 //! What must hold before an operation is even rendered.
 
 use jiff::Timestamp;
-use tiphys_argocd::{Application, ClusterSecret, Condition, Project, Trigger};
+use tiphys_argocd::{
+    Application, ClusterSecret, Condition, ImpersonationError, Project, Settings, Trigger,
+};
 
 use crate::run::until_next_minute;
 use crate::{Pause, Run, StepResult};
@@ -27,7 +29,7 @@ pub fn check_operation(
     run: &Run,
     project: &Project,
     cluster: &ClusterSecret,
-    impersonates: bool,
+    settings: &Settings,
     now: Timestamp,
 ) -> Result<Permission, StepResult> {
     let operation = &run.state().operation;
@@ -64,11 +66,13 @@ pub fn check_operation(
         )));
     }
 
-    let user = impersonates.then(|| project.service_account(app, cluster));
-    let user = user.transpose().map_err(|error| {
-        StepResult::Error(format!(
-            "failed to find a matching service account to impersonate: {error}"
-        ))
-    })?;
+    let user = project
+        .impersonated_user(app, cluster, settings)
+        .map_err(|error| {
+            StepResult::Error(match error {
+                ImpersonationError::NoAccount { .. } => error.to_string(),
+                _ => format!("failed to derive service account to impersonate: {error}"),
+            })
+        })?;
     Ok(Permission { user })
 }

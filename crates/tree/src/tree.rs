@@ -41,11 +41,11 @@ impl Tree {
         Summary {
             external_urls: sorted_unique(links.chain(own_links)),
             images: sorted_unique(images),
-            ..Summary::default()
+            is_app_of_apps: self.has_applications(),
         }
     }
 
-    pub fn has_applications(&self) -> bool {
+    fn has_applications(&self) -> bool {
         let mut kinds = self.nodes.iter().map(|entry| entry.node.gvk());
         kinds.any(|gvk| gvk.group == "argoproj.io" && gvk.kind == "Application")
     }

@@ -5,18 +5,26 @@ argocd-cm:
   timeout.reconciliation.jitter: ARGOCD_RECONCILIATION_JITTER
 argocd-cmd-params-cm:
   application.namespaces: ARGOCD_APPLICATION_NAMESPACES
+  commit.server: ARGOCD_APPLICATION_CONTROLLER_COMMIT_SERVER
   controller.app.state.cache.expiration: ARGOCD_APP_STATE_CACHE_EXPIRATION
   controller.default.cache.expiration: ARGOCD_DEFAULT_CACHE_EXPIRATION
   controller.diff.server.side: ARGOCD_APPLICATION_CONTROLLER_SERVER_SIDE_DIFF
+  controller.hydration.processors: ARGOCD_APPLICATION_CONTROLLER_HYDRATION_PROCESSORS
   controller.ignore.normalizer.jq.timeout: ARGOCD_IGNORE_NORMALIZER_JQ_TIMEOUT
   controller.k8s.client.burst: ARGOCD_K8S_CLIENT_BURST
   controller.k8s.client.qps: ARGOCD_K8S_CLIENT_QPS
   controller.kubectl.parallelism.limit: ARGOCD_APPLICATION_CONTROLLER_KUBECTL_PARALLELISM_LIMIT
   controller.log.format: ARGOCD_APPLICATION_CONTROLLER_LOGFORMAT
   controller.log.level: ARGOCD_APPLICATION_CONTROLLER_LOGLEVEL
+  controller.metrics.application.conditions: ARGOCD_APPLICATION_CONTROLLER_METRICS_APPLICATION_CONDITIONS
+  controller.metrics.application.labels: ARGOCD_APPLICATION_CONTROLLER_METRICS_APPLICATION_LABELS
   controller.metrics.cache.expiration: ARGOCD_APPLICATION_CONTROLLER_METRICS_CACHE_EXPIRATION
+  controller.metrics.cluster.labels: ARGOCD_APPLICATION_CONTROLLER_METRICS_CLUSTER_LABELS
   controller.operation.processors: ARGOCD_APPLICATION_CONTROLLER_OPERATION_PROCESSORS
   controller.repo.error.grace.period.seconds: ARGOCD_REPO_ERROR_GRACE_PERIOD_SECONDS
+  controller.repo.server.ca.cert.path: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_CA_CERT_PATH
+  controller.repo.server.client.cert.key.path: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_CLIENT_CERT_KEY_PATH
+  controller.repo.server.client.cert.path: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_CLIENT_CERT_PATH
   controller.repo.server.plaintext: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_PLAINTEXT
   controller.repo.server.strict.tls: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_STRICT_TLS
   controller.repo.server.timeout.seconds: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_TIMEOUT_SECONDS
@@ -33,7 +41,11 @@ argocd-cmd-params-cm:
   otlp.attrs: ARGOCD_APPLICATION_CONTROLLER_OTLP_ATTRS
   otlp.headers: ARGOCD_APPLICATION_CONTROLLER_OTLP_HEADERS
   otlp.insecure: ARGOCD_APPLICATION_CONTROLLER_OTLP_INSECURE
+  otlp.sample.ratio: ARGOCD_APPLICATION_CONTROLLER_OTLP_SAMPLE_RATIO
   redis.compression: REDIS_COMPRESSION
   redis.db: REDISDB
+  redis.key.prefix: ARGOCD_REDIS_KEY_PREFIX
+  redis.sentinel.hosts: REDIS_SENTINEL_HOSTS
+  redis.sentinel.master: REDIS_SENTINEL_MASTER
   redis.server: REDIS_SERVER
   repo.server: ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER

@@ -40,6 +40,8 @@ spec:
 {{- $services := dict "repo-server" $policy.repoServer }}
 {{- if ne .Values.mode "shadow" }}
   {{- $_ := set $services "redis" $policy.redis }}
+  {{- $usual := dict "port" 8086 "podSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" "argocd-commit-server")) }}
+  {{- $_ := set $services "commit-server" ($policy.commitServer | default $usual) }}
 {{- end }}
 {{- range $name, $service := $services }}
 {{- $wanted := $service.podSelector.matchExpressions | default list }}

@@ -111,6 +111,7 @@ spec:
             - {name: home, mountPath: /home/argocd}
             - {name: tmp, mountPath: /tmp}
             - {name: repo-server-tls, mountPath: /app/config/controller/tls, readOnly: true}
+            - {name: repo-server-mtls, mountPath: /app/config/reposerver/mtls, readOnly: true}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -124,6 +125,14 @@ spec:
             items:
               - {key: tls.crt, path: tls.crt}
               - {key: ca.crt, path: ca.crt}
+        - name: repo-server-mtls
+          secret:
+            secretName: argocd-repo-server-mtls
+            optional: true
+            items:
+              - {key: client.crt, path: client.crt}
+              - {key: client.key, path: client.key}
+              - {key: server-ca.crt, path: server-ca.crt}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -16,7 +16,6 @@ use std::sync::Arc;
 pub use integrity::*;
 pub use orphans::OrphanRules;
 pub use resource::*;
-pub use signature::SignatureError;
 use tiphys_object::ObjectKey;
 pub use windows::{Trigger, WindowError};
 
@@ -148,13 +147,6 @@ impl Projects {
             let message = fields.to_string();
             return Err(Condition::new(ConditionType::InvalidSpecError, message));
         }
-        if project.spec.source_integrity.is_some() {
-            let message = format!(
-                "AppProject {} sets `spec.sourceIntegrity`, which Tiphys cannot enforce",
-                project.name()
-            );
-            return Err(Condition::new(ConditionType::InvalidSpecError, message));
-        }
         Ok(project)
     }
 
@@ -283,21 +275,6 @@ impl Project {
         self.orphans.as_ref()
     }
 
-    /// It holds only while GPG is enabled, which the caller knows.
-    pub fn requires_signatures(&self) -> bool {
-        !self.spec.signature_keys.is_empty()
-    }
-
-    /// Judges the repo-server's `verifyResult` for one source.
-    pub fn check_signature(
-        &self,
-        revision: &str,
-        verify_result: &str,
-    ) -> Result<(), SignatureError> {
-        let keys = self.spec.signature_keys.iter();
-        signature::check(keys.map(|key| key.key_id.as_str()), revision, verify_result)
-    }
-
     /// The user to impersonate for the writes and dry runs of `app`. `None` means the cluster's own
     /// credentials.
     pub fn impersonated_user(
@@ -317,7 +294,7 @@ impl Project {
         }
     }
 
-    pub fn service_account(
+    fn service_account(
         &self,
         app: &Application,
         cluster: &ClusterSecret,

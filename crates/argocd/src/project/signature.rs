@@ -5,7 +5,7 @@ const MAX_LINES: usize = 39;
 
 /// The texts are stock's, and become `ComparisonError` conditions.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SignatureError {
+pub(super) enum SignatureError {
     #[error("Target revision {0} in Git is not signed, but a signature is required")]
     Unsigned(String),
     #[error(

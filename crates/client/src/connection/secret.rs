@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kube::config::{AuthInfo, Cluster, ExecConfig};
+use kube::config::{AuthInfo, Cluster, ExecConfig, NamedExtension};
 use tiphys_argocd::{AwsConfig, ClusterConfig, ClusterSecret};
 
 use super::config::parse_proxy;
@@ -43,7 +43,15 @@ fn remote(server: &str, stored: &ClusterConfig) -> Result<ConnectionConfig, Conf
             "specifying a root certificates file with the insecure flag is not allowed".into(),
         ));
     }
+    let for_plugin = stored
+        .exec
+        .as_ref()
+        .and_then(|exec| exec.config.expose().clone());
     let cluster = Cluster {
+        extensions: for_plugin.map(|extension| {
+            let name = "client.authentication.k8s.io/exec".into();
+            vec![NamedExtension { name, extension }]
+        }),
         server: Some(server.into()),
         insecure_skip_tls_verify: Some(stored.tls.insecure),
         certificate_authority_data: encoded(&stored.tls.ca_data),
@@ -101,6 +109,7 @@ fn plugin(stored: &ClusterConfig) -> Option<ExecConfig> {
         args: Some(exec.args.expose().clone()),
         env: Some(exec.env.expose().iter().map(variable).collect()),
         install_hint: text(&exec.install_hint),
+        provide_cluster_info: exec.provide_cluster_info,
         ..plugin
     })
 }

@@ -342,3 +342,21 @@ async fn a_rotated_token_file_is_read_again() -> Result<()> {
         .unwrap();
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plugin_is_told_of_its_cluster_only_if_it_asks() -> Result<()> {
+    let mut place = Place::new()?;
+    let plugin = Plugin::install(&mut place)?;
+    plugin.grant(json!({"token": place.cluster.token()}))?;
+    for is_asked in [false, true] {
+        let exec = place.secret.config.exec.as_mut().unwrap();
+        (exec.provide_cluster_info, exec.config) = (is_asked, Secret::new(Some(json!({"id": 7}))));
+        assert_eq!(list(&place.connect()?, &place).await, Ok(()));
+        let runs = std::fs::read_to_string(plugin.0.join("runs"))?;
+        let told: Value = runs.lines().last().unwrap_or_default().parse()?;
+        let cluster = &told["spec"]["cluster"];
+        assert_eq!(cluster["config"] == json!({"id": 7}), is_asked);
+        assert_eq!(cluster["server"] == *place.secret.server, is_asked);
+    }
+    Ok(())
+}

@@ -41,6 +41,7 @@ pub struct Metrics {
     pub(super) applications: Mutex<Applications>,
     pub(super) registry: Registry,
     reconciles: Labelled<Histogram>,
+    hydrations: Labelled<Counter>,
     redis_requests: Labelled<Counter>,
     redis_seconds: Labelled<Histogram>,
     queue_wait: Histogram,
@@ -58,6 +59,7 @@ impl Metrics {
             applications: Applications::new(&options).into(),
             registry: Registry::default(),
             reconciles: Family::new_with_constructor(|| Histogram::new(RECONCILE_BUCKETS)),
+            hydrations: Family::default(),
             redis_requests: Family::default(),
             redis_seconds: Family::new_with_constructor(|| Histogram::new(REDIS_BUCKETS)),
             queue_wait: Histogram::new(queue_buckets()),
@@ -70,6 +72,11 @@ impl Metrics {
             "argocd_app_reconcile",
             "Seconds that refreshes took",
             this.reconciles.clone(),
+        );
+        all.register(
+            "tiphys_hydrations",
+            "Runs of the hydrator, by their result",
+            this.hydrations.clone(),
         );
         all.register(
             "argocd_redis_request",
@@ -137,14 +144,22 @@ impl Metrics {
         Arc::new(move |request| this.applications.lock().requested(key.clone(), request))
     }
 
+    pub(crate) fn hydrated(&self, has_succeeded: bool) {
+        let phase = if has_succeeded { "Hydrated" } else { "Failed" };
+        self.hydrations
+            .get_or_create(&vec![("phase", phase.to_owned())])
+            .inc();
+    }
+
     pub(crate) fn redis_observer(self: &Arc<Self>) -> RedisObserver {
         let this = self.clone();
-        Arc::new(move |elapsed, failed| {
+        Arc::new(move |command, elapsed, failed| {
             let initiator = "argocd-application-controller".to_owned();
             let mut labels = vec![("hostname", this.host.clone()), ("initiator", initiator)];
             this.redis_seconds
                 .get_or_create(&labels)
                 .observe(elapsed.as_secs_f64());
+            labels.push(("command", command.to_owned()));
             labels.push(("failed", failed.to_string()));
             this.redis_requests.get_or_create(&labels).inc();
         })

@@ -6,12 +6,14 @@ mod applications;
 mod clusters;
 mod counters;
 mod fleet;
+mod neighbours;
 mod options;
 mod process;
 mod scrape;
 
 use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::registry::Registry;
+use tiphys_argocd::Version;
 use tiphys_fleet::Fleet;
 use tiphys_object::Redacted;
 use tiphys_reconcile::Config;
@@ -45,6 +47,7 @@ pub(crate) fn render(
     snapshot: &Snapshot<impl Cluster>,
     fleet: &Fleet,
     config: &Config,
+    versions: &[Version],
 ) -> String {
     let (assignments, mut scrape) = (&snapshot.assignments, Scrape::default());
     let holdings = fleet.holdings().borrow().clone();
@@ -71,6 +74,7 @@ pub(crate) fn render(
         config,
         &metrics.host,
     );
+    neighbours::export(&mut scrape, snapshot, versions);
     process::export(&mut scrape);
 
     let queue = snapshot.queue;

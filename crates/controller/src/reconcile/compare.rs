@@ -141,7 +141,7 @@ impl<S: Sources> Comparer<'_, S> {
             sources: &request.sources,
             revisions: &request.revisions,
             freshness: request.freshness,
-            verify_signatures: subject.verifies_signatures(),
+            gpg_enabled: self.config.gpg_enabled,
             project: &scope.project,
             repositories: &scope.definitions.repositories,
             settings: scope.settings(),
@@ -199,7 +199,7 @@ impl<S: Sources> Comparer<'_, S> {
                         .run_charged(true, || judge.reassess(&known, &parsed))
                         .await
                 }
-                Recalled::Nothing => self.judge(judge, resource, &scripts).await?,
+                Recalled::Nothing => self.judge(subject, judge, resource, &scripts).await?,
             };
             verdicts.push(Arc::new(verdict));
             self.note_activity();
@@ -211,6 +211,7 @@ impl<S: Sources> Comparer<'_, S> {
 
     async fn judge(
         &self,
+        subject: &Subject<'_>,
         judge: &Judge<'_>,
         resource: &Resource,
         scripts: &Scripts<'_, S>,
@@ -228,7 +229,10 @@ impl<S: Sources> Comparer<'_, S> {
             {
                 Judgement::Done(verdict) => *verdict,
                 Judgement::DryRun(pending) => {
-                    let reply = cluster.dry_run(pending.request()).await;
+                    let reply = match subject.scope.impersonated_user(subject.app) {
+                        Ok(user) => cluster.dry_run(user.as_deref(), pending.request()).await,
+                        Err(error) => Err(error.to_string()),
+                    };
                     scripts
                         .run_charged(has_scripts, || pending.finish(reply))
                         .await

@@ -122,10 +122,9 @@ async fn serve<O: Outside>(
     else {
         return abandon_objects(env, &app).await;
     };
-    let impersonates = scope.settings().impersonation;
-    let user = impersonates.then(|| scope.project.service_account(&app, &scope.cluster));
-    let user =
-        (user.transpose()).map_err(|it| fault(format!("cannot apply impersonation: {it}")))?;
+    let user = scope
+        .impersonated_user(&app)
+        .map_err(|it| fault(format!("cannot apply impersonation: {it}")))?;
 
     let cache = env.cache()?;
     let mut inventory = inventory(&cache.cluster, &app, &scope).await?;

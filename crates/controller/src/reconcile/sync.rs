@@ -141,13 +141,12 @@ async fn carry_out<O: Outside>(
     memo: &mut Memo,
 ) -> Result<Option<StepResult>, Interruption> {
     let (app, cache) = (owned.app().clone(), env.cache()?);
-    let (project, impersonates) = (&scope.project, scope.settings().impersonation);
     let permission = match check_operation(
         &app,
         run,
-        project,
+        &scope.project,
         &scope.cluster,
-        impersonates,
+        scope.settings(),
         env.now().wall,
     ) {
         Ok(permission) => permission,

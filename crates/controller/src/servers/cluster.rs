@@ -81,13 +81,14 @@ impl Cluster for LiveCluster {
         self.with_graph(|graph| tiphys_tree::build(graph, scope))
     }
 
-    async fn dry_run(&self, object: &Value) -> Result<Value, String> {
+    async fn dry_run(&self, user: Option<&str>, object: &Value) -> Result<Value, String> {
         let resource = self
             .resolve(&object.gvk())
             .await
             .map_err(|it| it.to_string())?;
         let path = resource.object(object.namespace(), object.name());
-        let reply = self.connection().dry_run_apply(&path, object).await;
+        let connection = self.connection().impersonating(user);
+        let reply = connection.dry_run_apply(&path, object).await;
         reply.map_err(|it| it.to_string())
     }
 

@@ -23,7 +23,8 @@ use tiphys_reconcile::Now;
 use tiphys_reconcile::compare::Failure;
 use tiphys_reconcile::refresh::Published;
 use tiphys_services::{
-    Json, Presence, Redis, RedisConfig, RedisError, Render, RepoServer, RepoServerConfig, Written,
+    CommitServerConfig, Json, Presence, Redis, RedisConfig, RedisError, Render, RepoServer,
+    RepoServerConfig, Written,
 };
 use tiphys_tree::{ClusterInfo, Tree};
 
@@ -40,6 +41,7 @@ pub struct Edges {
     /// For each destination cluster.
     pub clusters: Limits,
     pub repo_server: RepoServerConfig,
+    pub commit_server: CommitServerConfig,
     pub redis: RedisConfig,
     pub fleet: tiphys_fleet::Config,
     pub metrics: MetricsOptions,
@@ -79,6 +81,10 @@ impl Servers<()> {
             cluster_limits: edges.clusters,
             writers: (),
         })
+    }
+
+    pub fn repo_server(&self) -> &RepoServer {
+        &self.repo_server
     }
 
     pub fn with_writers(

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tiphys_argocd::Time;
+use tiphys_argocd::{SourceHydrator, Time};
 use tiphys_object::{Manifest, Str};
 
 #[derive(Default, Deserialize)]
@@ -85,6 +85,10 @@ pub(super) struct SpecExcerpt<'a> {
 }
 
 impl SpecExcerpt<'_> {
+    pub fn hydrator(&self) -> Option<SourceHydrator> {
+        serde_json::from_str(self.source_hydrator?.get()).ok()
+    }
+
     /// The URL of the first source.
     pub fn repository(&self) -> Str {
         #[derive(Default, Deserialize)]
@@ -115,6 +119,7 @@ pub(super) struct StatusExcerpt {
     pub health: Colour,
     pub conditions: Value,
     pub operation_state: Option<OperationExcerpt>,
+    pub source_hydrator: Value,
 }
 
 #[derive(Default, Deserialize)]

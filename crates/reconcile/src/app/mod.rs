@@ -13,4 +13,4 @@ pub use key::AppKey;
 pub use patch::application_patch;
 pub use stale::StaleWatch;
 pub use stored::{Malformed, StoredApp};
-pub use summary::{Automation, Operation, Summary};
+pub use summary::{Automation, Hydration, Operation, Summary};

@@ -1,7 +1,7 @@
 //! The JSON merge patch that turns one version of an Application into another.
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tiphys_argocd::Application;
 use tiphys_object::Manifest;
 
@@ -19,6 +19,10 @@ pub fn application_patch(old: &Application, new: &Application) -> Option<Value> 
         .filter_map(|(name, patch)| Some((name.to_owned(), patch?)))
         .collect();
     let mut patch = Value::from((!members.is_empty()).then_some(members)?);
+    // Argo CD 3.4's CRD prunes this field, so it would be news for ever. It waits for another change.
+    if patch == json!({"status": {"summary": {"isAppOfApps": true}}}) {
+        return None;
+    }
     patch.set_at(
         &["metadata", "resourceVersion"],
         old.metadata.resource_version.as_str().into(),
@@ -56,7 +60,6 @@ fn difference(old: Value, new: Value) -> Option<Value> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
     use tiphys_argocd::SyncStatus;
 
     use super::*;
@@ -73,6 +76,19 @@ mod tests {
     #[test]
     fn an_unchanged_application_is_not_written() {
         assert_eq!(application_patch(&app(), &app()), None);
+    }
+
+    #[test]
+    fn a_field_that_may_be_pruned_is_written_only_with_others() {
+        let mut new = app();
+        new.status.summary.is_app_of_apps = true;
+        assert_eq!(application_patch(&app(), &new), None);
+        assert!(application_patch(&new, &app()).is_some());
+        new.operation = None;
+        assert_eq!(
+            application_patch(&app(), &new).unwrap()["status"]["summary"]["isAppOfApps"],
+            true
+        );
     }
 
     #[test]

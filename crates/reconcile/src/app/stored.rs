@@ -68,7 +68,7 @@ impl StoredApp {
 
     /// A reply to our own write can overtake the watch. Versions that are not numbers have no
     /// order, and then the later arrival wins.
-    pub(super) fn is_older_than(&self, other: &Self) -> bool {
+    pub fn is_older_than(&self, other: &Self) -> bool {
         match (
             self.resource_version.parse::<u64>(),
             other.resource_version.parse::<u64>(),

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
-    ConditionType, DEFAULT_PROJECT, HealthStatus, OperationPhase, SyncStatus, Time, go,
+    ConditionType, DEFAULT_PROJECT, HealthStatus, NotUnderstood, OperationPhase, SyncStatus, Time,
+    go,
 };
-use tiphys_object::{Manifest, Str};
+use tiphys_hydrator::Branch;
+use tiphys_object::{Digest, Manifest, Str};
 use tiphys_ownership::{AppHash, Destination};
 
 use super::excerpt::Excerpt;
@@ -48,6 +50,15 @@ pub struct Summary {
     /// The request has been pending since then, or for longer.
     pub refresh_requested_at: Option<Time>,
     pub operation: Option<Box<Operation>>,
+    pub hydration: Option<Box<Hydration>>,
+}
+
+/// Of an Application that has a `sourceHydrator`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hydration {
+    pub branch: Branch,
+    /// Changes whenever the hydrator has to look at the Application again.
+    pub digest: Digest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,6 +112,19 @@ impl Summary {
         let refusal = (conditions.iter())
             .find(|it| it["type"] == ConditionType::InvalidSpecError.as_str())
             .filter(|_| sync.is_none_or(|sync| sync == SyncStatus::Unknown));
+        let hydration = spec.hydrator().map(|hydrator| {
+            let marks = [annotation::HYDRATE, annotation::SKIP_RECONCILE].map(annotation);
+            let state = (
+                marks,
+                metadata.deletion_timestamp,
+                refusal.is_some(),
+                &status.source_hydrator,
+            );
+            Box::new(Hydration {
+                branch: Branch::of(&hydrator),
+                digest: Digest::of_json(&(&hydrator, state)),
+            })
+        });
         let key = AppKey {
             namespace: metadata.namespace.clone().unwrap_or_default(),
             name: metadata.name.clone().unwrap_or_default(),
@@ -133,6 +157,7 @@ impl Summary {
             is_refresh_requested,
             refresh_requested_at: refresh_requested_at.flatten(),
             operation,
+            hydration,
             uid: metadata.uid.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
         }
@@ -161,6 +186,13 @@ impl Summary {
     pub fn unchecked_for(&self, now: Time) -> Duration {
         let since = self.reconciled_at.or(self.created_at);
         (since.filter(|_| self.refusal.is_none())).map_or(Duration::ZERO, |at| now.since(at))
+    }
+
+    /// Whether it is stopped because it, or its project, sets a field that Tiphys does not know.
+    pub fn is_not_understood(&self) -> bool {
+        self.refusal
+            .as_deref()
+            .is_some_and(NotUnderstood::is_told_by)
     }
 
     pub fn looks_green(&self) -> bool {

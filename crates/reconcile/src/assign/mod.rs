@@ -1,5 +1,6 @@
 //! What needs an owner, which of that this replica serves, and which live caches that takes.
 
+mod branches;
 mod coverage;
 mod demand;
 mod pod;
@@ -9,9 +10,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tiphys_argocd::ClusterSecret;
+use tiphys_hydrator::Branch;
 use tiphys_ownership::placement::Cluster;
 use tiphys_ownership::{Destination, Holding, Holdings, Slice};
 
+pub use self::branches::BranchMembers;
 pub use self::coverage::Coverage;
 pub use self::demand::demand;
 pub use self::pod::ArgoPod;
@@ -30,6 +33,8 @@ pub struct Assignments {
     pub applications: BTreeMap<AppKey, Arc<Assignment>>,
     /// By [`ClusterSecret::id`], because two Secrets may give different access to one URL.
     pub caches: BTreeMap<String, CacheNeed>,
+    /// Those that this replica hydrates.
+    pub branches: BTreeMap<Branch, BranchMembers>,
 }
 
 /// The terms on which an Application is served. When they change, its owner starts afresh.
@@ -85,6 +90,7 @@ impl Assignments {
             coverage,
             applications: BTreeMap::new(),
             caches: BTreeMap::new(),
+            branches: BTreeMap::new(),
         };
         for (destination, holding) in &holdings.destinations {
             if let Some(apps) = by_destination.get(destination) {

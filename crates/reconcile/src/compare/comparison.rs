@@ -95,6 +95,11 @@ impl Comparison {
         let pairs = judged.map(|(resource, verdict)| Pair::new(resource, verdict, &render.targets));
         let mut pairs: Vec<_> = pairs.collect();
         pairs.sort_by(|a, b| a.verdict.key.cmp(&b.verdict.key));
+        for failure in &mut failures {
+            if let Failure::Render { message, .. } = failure {
+                message.extend(tiphys_hydrator::awaited_promotion(subject.app, message));
+            }
+        }
         let of_resources = || pairs.iter().find_map(|it| it.verdict.diff_error.as_ref());
         if let Some(error) = judge.differ.as_ref().err().or_else(of_resources) {
             let message = format!("Failed to compare desired state to live state: {error}");
@@ -107,7 +112,7 @@ impl Comparison {
         let mut this = Self {
             sync: SyncStatus::Unknown,
             health: HealthStatus::Unknown,
-            conditions: render.signature_errors(&subject.scope.project).collect(),
+            conditions: render.signature_errors().collect(),
             undiscovered_api,
             revisions: render.revisions,
             source_types: render.source_types,

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use tiphys_argocd::names::annotation;
-use tiphys_argocd::{
-    Condition, ConditionType, Freshness, Project, Rendered, RenderedSource, Tools,
-};
+use tiphys_argocd::{Condition, ConditionType, Freshness, Rendered, RenderedSource, Tools};
 use tiphys_object::Digest;
 
 use super::subject::{Failure, Purpose, Subject};
@@ -19,7 +17,7 @@ pub struct Render {
     pub(super) revisions: Vec<String>,
     pub(super) source_types: Vec<String>,
     pub(super) may_have_changed: bool,
-    verify_results: Vec<String>,
+    integrity_problems: Vec<String>,
     /// Of everything but the revisions and the cluster's APIs.
     inputs: Digest,
     apis: Digest,
@@ -83,10 +81,7 @@ impl Render {
             targets,
             revisions: each(|source| &source.revision),
             source_types: each(|source| &source.source_type),
-            verify_results: match subject.verifies_signatures() {
-                true => each(|source| &source.verify_result),
-                false => Vec::new(),
-            },
+            integrity_problems: answer.integrity_problems.clone(),
             may_have_changed: answer.may_have_changed,
             inputs: inputs(subject),
             apis: subject.apis,
@@ -103,11 +98,10 @@ impl Render {
         })
     }
 
-    /// Judged anew each time, because the project's keys may have changed since the render.
-    pub(super) fn signature_errors(&self, project: &Project) -> impl Iterator<Item = Condition> {
-        (self.revisions.iter().zip(&self.verify_results))
-            .filter_map(|(revision, result)| project.check_signature(revision, result).err())
-            .map(|error| Condition::new(ConditionType::ComparisonError, error.to_string()))
+    /// They hold for as long as the render does, because the project's rules are among its inputs.
+    pub(super) fn signature_errors(&self) -> impl Iterator<Item = Condition> {
+        (self.integrity_problems.iter())
+            .map(|it| Condition::new(ConditionType::ComparisonError, it))
     }
 
     fn fits(&self, subject: &Subject<'_>) -> bool {
@@ -115,10 +109,17 @@ impl Render {
     }
 
     fn local(subject: &Subject<'_>) -> Result<Self, Failure> {
-        if subject.verifies_signatures() {
-            return Err(Failure::Other(
-                "Cannot use local manifests when signature verification is required".into(),
-            ));
+        // An operation may name sources of its own, and no rule may cover those.
+        let sources = [
+            &subject.request.sources,
+            &*subject.app.spec.effective_sources(),
+        ]
+        .concat();
+        if let Some(refusal) = subject
+            .integrity()
+            .and_then(|it| it.refuse_local_manifests(&sources))
+        {
+            return Err(Failure::Other(refusal.into()));
         }
         let targets = Targets::prepare(&subject.request.local_manifests, &placement(subject))
             .map_err(|error| Failure::Other(format!("Failed to load local manifests: {error}")))?;
@@ -145,6 +146,6 @@ fn inputs(subject: &Subject<'_>) -> Digest {
         &subject.app.spec.destination.namespace,
         &subject.scope.cluster.server,
         subject.app.spec.has_multiple_sources(),
-        subject.verifies_signatures(),
+        subject.integrity(),
     ))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use tiphys_argocd::{Application, Condition, ConditionType, Freshness, Source};
+use tiphys_argocd::{Application, Condition, ConditionType, Freshness, Integrity, Source};
 use tiphys_object::{Digest, GroupKind};
 
 use crate::{Config, Scope};
@@ -20,8 +20,8 @@ pub struct Subject<'a> {
 }
 
 impl Subject<'_> {
-    pub fn verifies_signatures(&self) -> bool {
-        self.config.gpg_enabled && self.scope.project.requires_signatures()
+    pub(super) fn integrity(&self) -> Option<Integrity> {
+        self.scope.project.integrity(self.config.gpg_enabled)
     }
 }
 

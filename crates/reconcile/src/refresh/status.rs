@@ -11,6 +11,7 @@ use tiphys_argocd::{
 use tiphys_tree::Tree;
 
 use crate::Config;
+use crate::app::application_patch;
 use crate::compare::{COMPARISON_CONDITIONS, Comparison, Request};
 use crate::next::Level;
 
@@ -35,10 +36,16 @@ pub(super) fn set_unknown(
     status.replace_conditions(evaluated, conditions, now);
 }
 
-/// The server waits for these annotations to go.
+/// The server waits for these annotations to go. It also asks any Application to hydrate, and only
+/// the hydrator may answer for one that has something to hydrate.
 pub(super) fn answer_request(app: &mut Application) {
     app.metadata.annotations.remove(annotation::REFRESH);
-    app.metadata.annotations.remove(annotation::HYDRATE);
+    app.metadata
+        .annotations
+        .remove(annotation::REFRESH_TIMESTAMP);
+    if app.spec.source_hydrator.is_none() {
+        tiphys_hydrator::take_request(app);
+    }
 }
 
 pub fn revisions_to_compare(app: &Application, sources: &[Source], level: Level) -> Vec<String> {
@@ -72,6 +79,7 @@ pub fn local_manifests(app: &Application) -> &[String] {
 pub(super) fn asks_the_same(compared: &Application, current: &Application) -> bool {
     let steering = [
         annotation::REFRESH,
+        annotation::REFRESH_TIMESTAMP,
         annotation::COMPARE_OPTIONS,
         annotation::MANIFEST_GENERATE_PATHS,
     ];
@@ -91,6 +99,9 @@ pub(super) fn set_comparison(
     now: Time,
 ) {
     answer_request(app);
+    let idle = tiphys_hydrator::idle_warning(app, config.hydrator_enabled);
+    app.status
+        .replace_conditions(&[ConditionType::HydrationWarning], idle, now);
     let status = &mut app.status;
     status.sync = SyncState {
         status: Some(comparison.sync),
@@ -133,7 +144,7 @@ pub(super) fn set_comparison(
 /// Takes the new `reconciledAt` back if it is all that has changed.
 pub(super) fn record_only_news(app: &mut Application, stored: &Application) {
     let now = std::mem::replace(&mut app.status.reconciled_at, stored.status.reconciled_at);
-    if app != stored {
+    if application_patch(stored, app).is_some() {
         app.status.reconciled_at = now;
     }
 }
@@ -220,6 +231,26 @@ mod tests {
             &compared,
             &app(json!({"metadata": {"annotations": {(annotation::REFRESH): "hard"}}}))
         ));
+    }
+
+    #[test]
+    fn a_second_request_is_told_from_the_first_and_only_a_hydrator_takes_its_own() {
+        let asking = |at: &str, spec: Value| {
+            let keys = [annotation::REFRESH, annotation::HYDRATE].map(|key| (key, "normal"));
+            let stamps =
+                [annotation::REFRESH_TIMESTAMP, annotation::HYDRATE_TIMESTAMP].map(|key| (key, at));
+            let annotations = Value::from_iter(keys.into_iter().chain(stamps));
+            app(json!({"metadata": {"annotations": annotations}, "spec": spec}))
+        };
+        assert!(!asks_the_same(
+            &asking("1", json!({})),
+            &asking("2", json!({}))
+        ));
+        for (spec, left) in [(json!({}), 0), (json!({"sourceHydrator": {}}), 2)] {
+            let mut app = asking("1", spec);
+            answer_request(&mut app);
+            assert_eq!(app.metadata.annotations.len(), left);
+        }
     }
 
     #[test]

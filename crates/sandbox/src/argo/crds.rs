@@ -8,41 +8,60 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, parse_yaml};
 
-/// Installs the CRDs that are missing: those in the folder that `TIPHYS_SANDBOX_CRDS` names, which
-/// is meant for Argo CD's real ones, and small ones without a schema for the rest.
+/// Installs the CRDs, unless they are there.
 pub(super) fn install(api: &Api) -> Result<()> {
-    let installed = api.objects("apiextensions.k8s.io/v1", "CustomResourceDefinition", "");
     // This one goes in last, so it stands for all.
-    if api
-        .get("/apis/argoproj.io/v1alpha1/namespaces/default/applicationsets")?
-        .is_success()
-    {
+    let last = api.get("/apis/argoproj.io/v1alpha1/namespaces/default/applicationsets")?;
+    if last.is_success() {
         return Ok(());
     }
-    let real = match std::env::var_os("TIPHYS_SANDBOX_CRDS").filter(|folder| !folder.is_empty()) {
-        Some(folder) => read_folder(folder.as_ref())
+    apply(api, &crds(None)?)
+}
+
+pub(super) fn apply(api: &Api, crds: &[Value]) -> Result<()> {
+    let installed = api.objects("apiextensions.k8s.io/v1", "CustomResourceDefinition", "");
+    for crd in crds {
+        api.apply(crd)?;
+        installed.wait(
+            crd["metadata"]["name"].as_str().unwrap_or_default(),
+            "established",
+            |crd| {
+                let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
+                conditions.any(|condition| {
+                    condition["type"] == "Established" && condition["status"] == "True"
+                })
+            },
+        )?;
+    }
+    Ok(())
+}
+
+/// Those in the folder that `TIPHYS_SANDBOX_CRDS` names, which is meant for Argo CD's real ones,
+/// and small ones without a schema for the rest. A later `release`, such as `3.6`, is looked for in
+/// the folder whose name ends in `-3.6`.
+pub fn crds(release: Option<&str>) -> Result<Vec<Value>> {
+    let mut folder = std::env::var_os("TIPHYS_SANDBOX_CRDS").unwrap_or_default();
+    if let Some(release) = release {
+        folder.push(format!("-{release}"));
+    }
+    let real = match folder.is_empty() || (release.is_some() && !Path::new(&folder).exists()) {
+        true => Vec::new(),
+        false => read_folder(folder.as_ref())
             .with_context(|| format!("cannot read TIPHYS_SANDBOX_CRDS ({})", folder.display()))?,
-        None => Vec::new(),
     };
-    for small in [
+    let best = |small: Value| {
+        let real = real
+            .iter()
+            .find(|crd| crd["metadata"]["name"] == small["metadata"]["name"]);
+        real.cloned().unwrap_or(small)
+    };
+    Ok([
         application(),
         small("AppProject", "appproj"),
         small("ApplicationSet", "appset"),
-    ] {
-        let name = &small["metadata"]["name"];
-        api.apply(
-            real.iter()
-                .find(|crd| crd["metadata"]["name"] == *name)
-                .unwrap_or(&small),
-        )?;
-        installed.wait(name.as_str().unwrap_or_default(), "established", |crd| {
-            let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
-            conditions.any(|condition| {
-                condition["type"] == "Established" && condition["status"] == "True"
-            })
-        })?;
-    }
-    Ok(())
+    ]
+    .map(best)
+    .into())
 }
 
 fn read_folder(folder: &Path) -> Result<Vec<Value>> {

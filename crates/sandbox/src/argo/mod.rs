@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 pub use self::application::ApplicationBuilder;
 pub(crate) use self::application::REFRESH;
 pub use self::commit_server::CommitServer;
+pub use self::crds::crds;
 pub(crate) use self::services::component;
 pub use self::services::{RepoServer, Server};
 use crate::api::{Api, Objects};
@@ -70,6 +71,17 @@ impl Argo {
     pub fn on_shared_hub(name: &str) -> Result<Self> {
         let hub = Cluster::shared()?;
         Self::install(&hub, &hub.sandbox().unique(name))
+    }
+
+    /// As [`Self::on_shared_hub`], on a second hub, whose CRDs are those of Argo CD 3.6.
+    pub fn on_newer_hub(name: &str) -> Result<Self> {
+        static HUB: Lazy<Cluster> = Lazy::new();
+        let hub = HUB.get_or_start(|| {
+            let hub = Cluster::start(Cluster::shared()?.sandbox())?;
+            crds::apply(hub.api(), &crds(Some("3.6"))?)?;
+            Ok(hub)
+        })?;
+        Self::install(hub, &hub.sandbox().unique(name))
     }
 
     /// Creates the CRDs, the namespace, the settings and a `default` project that allows anything.

@@ -39,6 +39,9 @@ const VOLATILE_FIELDS: [&str; 3] = ["resourceVersion", "nodePort", "healthCheckN
 /// The marks by which Tiphys adopts a hook or a forced replacement after a handoff. Stock has none.
 const STAMPS: [&str; 2] = ["tiphys/hook-run", "tiphys/replace-run"];
 
+/// A field of Argo CD 3.5, which a CRD without a schema stores.
+const NEWER_FIELD: &str = "isAppOfApps";
+
 /// Strings that hold JSON.
 const DOCUMENTS: [&str; 5] = [
     "targetState",
@@ -106,6 +109,7 @@ impl Normaliser<'_> {
         let mut fields = fields
             .iter()
             .filter(|(key, _)| !STAMPS.iter().any(|stamp| key.ends_with(stamp)))
+            .filter(|(key, _)| !key.ends_with(NEWER_FIELD))
             .peekable();
         if fields.peek().is_none() {
             self.leaf(path, Map::new().into());

@@ -14,6 +14,8 @@ pub struct RedisConfig {
     pub address: String,
     pub sentinel: Option<Sentinel>,
     pub database: u32,
+    /// It has to match the API server's.
+    pub key_prefix: String,
     pub login: Login,
     /// It applies to the sentinels too.
     pub tls: Option<Tls>,
@@ -50,6 +52,7 @@ impl Default for RedisConfig {
             address: "argocd-redis:6379".to_owned(),
             sentinel: None,
             database: 0,
+            key_prefix: String::new(),
             login: Login::default(),
             tls: None,
             compression: Compression::Gzip,

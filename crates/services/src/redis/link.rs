@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Login, RedisConfig, RedisError, Sentinel, tree_key};
+use super::{Keys, Login, RedisConfig, RedisError, Sentinel, tree_key};
 use crate::dial::Dialer;
 
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ impl Link {
         // Application has a colon in its name.
         let marker = tree_key(&format!("tiphys-probe:{:016x}", fastrand::u64(..)), 0);
         let keeper = Keeper {
-            marker: config.compression.stored_key(&marker),
+            marker: Keys::of(&config).stored(&marker),
             config,
             dialer,
             state: watch::Sender::new(State::Starting),

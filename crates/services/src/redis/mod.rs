@@ -34,8 +34,8 @@ pub enum RedisError {
     NotOwner(#[from] NotOwner),
 }
 
-/// Told of each write: how long it took, and whether it failed.
-pub type RedisObserver = Arc<dyn Fn(Duration, bool) + Send + Sync>;
+/// Told of each write: its first command in lower case, how long it took, and whether it failed.
+pub type RedisObserver = Arc<dyn Fn(&str, Duration, bool) + Send + Sync>;
 
 /// What this replica last stored for one Application, so that an unchanged document is neither
 /// compressed nor sent again. Start from the default on each gain of ownership.
@@ -60,7 +60,7 @@ pub enum Presence {
 #[derive(Clone)]
 pub struct Redis {
     link: Arc<link::Link>,
-    compression: Compression,
+    keys: Keys,
     expiration: Duration,
     observer: Option<RedisObserver>,
 }
@@ -70,7 +70,7 @@ impl Redis {
     pub fn new(config: RedisConfig) -> Result<Self, TlsError> {
         let dialer = Dialer::new(config.tls.as_ref(), &[])?;
         Ok(Self {
-            compression: config.compression,
+            keys: Keys::of(&config),
             expiration: config.expiration,
             link: Arc::new(link::Link::start(config, dialer)),
             observer: None,
@@ -102,7 +102,7 @@ impl Redis {
 
     /// For a large document that is sure to be sent, so that it is small while it waits.
     pub fn compress(&self, json: Json) -> Json {
-        json.compressed(self.compression)
+        json.compressed(self.keys.compression)
     }
 
     /// Stores the parts of the tree, announces it, and stores the managed resources, in one round
@@ -171,7 +171,7 @@ impl Redis {
         let mut pipeline = redis::pipe();
         self.set_tree(&mut pipeline, instance, &[Json::from_bytes(b"{}".into())])?;
         pipeline
-            .del(self.compression.stored_key(&managed_key(instance)))
+            .del(self.keys.stored(&managed_key(instance)))
             .ignore();
         self.send(permit, &pipeline).await.map(drop)
     }
@@ -185,7 +185,7 @@ impl Redis {
         let keys = [tree_key(instance, 0), managed_key(instance)];
         let mut pipeline = redis::pipe();
         pipeline
-            .del(&keys.map(|key| self.compression.stored_key(&key)))
+            .del(&keys.map(|key| self.keys.stored(&key)))
             .ignore();
         announce_tree(&mut pipeline, instance);
         self.send(permit, &pipeline).await.map(drop)
@@ -223,10 +223,7 @@ impl Redis {
         json: &Json,
         life: Duration,
     ) -> Result<(), RedisError> {
-        pipeline.set(
-            self.compression.stored_key(key),
-            json.encode(self.compression)?,
-        );
+        pipeline.set(self.keys.stored(key), json.encode(self.keys.compression)?);
         if !life.is_zero() {
             pipeline.arg("PX").arg(milliseconds(life));
         }
@@ -237,8 +234,8 @@ impl Redis {
     /// Its reply tells whether the key is there.
     fn renew(&self, pipeline: &mut Pipeline, key: &str) {
         match self.expiration {
-            Duration::ZERO => pipeline.exists(self.compression.stored_key(key)),
-            life => pipeline.pexpire(self.compression.stored_key(key), milliseconds(life)),
+            Duration::ZERO => pipeline.exists(self.keys.stored(key)),
+            life => pipeline.pexpire(self.keys.stored(key), milliseconds(life)),
         };
     }
 
@@ -251,7 +248,11 @@ impl Redis {
         let started = Instant::now();
         let outcome = guard(permit, pipeline.query_async(&mut connection)).await?;
         if let Some(observer) = &self.observer {
-            observer(started.elapsed(), outcome.is_err());
+            observer(
+                &first_command(pipeline),
+                started.elapsed(),
+                outcome.is_err(),
+            );
         }
         outcome.map_err(|error| {
             self.link.note_missed_write();
@@ -260,12 +261,34 @@ impl Redis {
     }
 }
 
-impl Compression {
-    fn stored_key(self, key: &str) -> String {
-        match self {
-            Self::Gzip => format!("{key}|{CACHE_VERSION}.gz"),
-            Self::None => format!("{key}|{CACHE_VERSION}"),
+/// How the API server spells the keys that it reads. Channels have neither part.
+#[derive(Clone)]
+struct Keys {
+    prefix: Arc<str>,
+    compression: Compression,
+}
+
+impl Keys {
+    fn of(config: &RedisConfig) -> Self {
+        Self {
+            prefix: config.key_prefix.as_str().into(),
+            compression: config.compression,
         }
+    }
+
+    fn stored(&self, key: &str) -> String {
+        let suffix = match self.compression {
+            Compression::Gzip => ".gz",
+            Compression::None => "",
+        };
+        format!("{}{key}|{CACHE_VERSION}{suffix}", self.prefix)
+    }
+}
+
+fn first_command(pipeline: &Pipeline) -> String {
+    match pipeline.cmd_iter().flat_map(redis::Cmd::args_iter).next() {
+        Some(redis::Arg::Simple(name)) => String::from_utf8_lossy(name).to_lowercase(),
+        _ => String::new(),
     }
 }
 

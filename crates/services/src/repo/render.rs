@@ -30,7 +30,8 @@ pub struct Render<'a> {
     /// By source. One that is absent or empty means the source's `targetRevision`.
     pub revisions: &'a [String],
     pub freshness: Freshness,
-    pub verify_signatures: bool,
+    /// Whether `signatureKeys` count. `sourceIntegrity` always does.
+    pub gpg_enabled: bool,
     pub project: &'a Project,
     pub repositories: &'a Repositories,
     pub settings: &'a Settings,
@@ -128,7 +129,7 @@ impl RepoServer {
             rendered.may_have_changed |=
                 !is_vouched_for && reply.revision != render.compared_revision(index);
             evidence.push(Evidence {
-                verify_result: reply.verify_result.clone(),
+                verify_result: reply.verify_result,
                 checks: reply.integrity_result.map(Into::into).unwrap_or_default(),
             });
             rendered.sources.push(RenderedSource {
@@ -136,7 +137,6 @@ impl RepoServer {
                 revision: reply.revision,
                 source_type: reply.source_type,
                 commands: reply.commands,
-                verify_result: reply.verify_result,
             });
         }
         if let Some(integrity) = integrity {
@@ -165,7 +165,7 @@ impl RepoServer {
 
 impl<'a> Render<'a> {
     fn integrity(&self) -> Option<Integrity> {
-        self.project.integrity(self.verify_signatures)
+        self.project.integrity(self.gpg_enabled)
     }
 
     /// What a repo-server must know in order not to render something else than is meant.

@@ -38,6 +38,29 @@ impl RepoServer {
             })
     }
 
+    /// `None` if the repository has no such branch.
+    pub async fn branch_tip(
+        &self,
+        repository: &Repository,
+        branch: &str,
+    ) -> Result<Option<String>, RpcError> {
+        let request = || ResolveRequest {
+            repo: Some(repository.into()),
+            app: Some(App {
+                spec: Some(Spec {
+                    source: Some(Source::default()),
+                }),
+            }),
+            revision: format!("refs/heads/{branch}"),
+            no_revision_cache: true,
+        };
+        match self.call(RESOLVE, &Needs::default(), request).await {
+            Ok(Resolved { revision }) => Ok(Some(revision)),
+            Err(error) if error.message.contains("to a commit SHA") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Whether the first source may differ between the commit `since` and its revision. Only
     /// `manifest-generate-paths`, which is relative to that source, can show that it does not.
     pub async fn may_differ_since(

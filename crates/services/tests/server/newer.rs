@@ -57,7 +57,7 @@ async fn render(
         sources: &app.spec.effective_sources(),
         revisions: &[],
         freshness: Freshness::Hard,
-        verify_signatures: false,
+        gpg_enabled: false,
         project: &Project::alone(serde_json::from_value(json!({"spec": project}))?),
         repositories,
         settings: &Settings::default(),

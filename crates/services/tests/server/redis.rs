@@ -267,3 +267,28 @@ fn a_credentials_folder_replaces_the_variables() -> Result<()> {
     assert!(load(Some(&folder.join("absent"))).is_err());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_prefix_goes_before_every_key_but_not_before_the_channel() -> Result<()> {
+    let server = tiphys_sandbox::Redis::start(&Sandbox::new()?)?;
+    let redis = Redis::new(RedisConfig {
+        key_prefix: "one:".into(),
+        ..config(&server)
+    })?;
+    let mut listener = server.connect()?;
+    let mut channel = listener.as_pubsub();
+    channel.subscribe("app|managed-resources|web|1.8.3")?;
+    channel.set_read_timeout(Some(Duration::from_secs(60)))?;
+    redis
+        .clear_application(&permit(), "web", &mut Written::default())
+        .await?;
+    write(&redis).await?;
+    channel.get_message()?;
+    let keys: Vec<String> = server.command(&["KEYS", "*"])?;
+    assert!(keys.contains(&format!("one:{TREE}")), "{keys:?}");
+    assert!(
+        keys.len() == 3 && keys.iter().all(|key| key.starts_with("one:")),
+        "{keys:?}"
+    );
+    Ok(())
+}

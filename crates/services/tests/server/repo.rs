@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tiphys_argocd::{Application, Project, Repositories, Settings};
+use tiphys_argocd::{Application, Freshness, Project, Rendered, Repositories, Settings};
 use tiphys_object::Manifest;
 use tiphys_sandbox::{GitRepo, Launch, Lazy, Link, Result, Sandbox, Value, json};
 use tiphys_services::*;
@@ -61,7 +61,7 @@ async fn render(client: &RepoServer, app: &Value, repositories: &Repositories) -
         sources: &app.spec.effective_sources(),
         revisions: &[],
         freshness: Freshness::ResolveRevision,
-        verify_signatures: false,
+        gpg_enabled: false,
         project: &Project::alone(project),
         repositories,
         settings: &Settings::default(),

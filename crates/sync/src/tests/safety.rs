@@ -101,8 +101,8 @@ fn an_operation_with_a_forbidden_source_of_its_own_changes_nothing() {
 #[test]
 fn impersonation_without_an_account_changes_nothing() {
     let mut world = busy();
-    world.impersonates = true;
-    let verdict = "Error: failed to find a matching service account to impersonate: no matching \
+    world.settings.impersonation = true;
+    let verdict = "Error: no matching \
         service account found for destination server https://cluster.example and namespace web";
     check_unchanged(world, json!({}), verdict);
 }

@@ -94,7 +94,7 @@ pub struct World {
     pub undiscovered_api: Option<String>,
     /// Kinds that the cache does not watch.
     pub excluded: Vec<GroupKind>,
-    pub impersonates: bool,
+    pub settings: tiphys_argocd::Settings,
     pub timeout: Option<Duration>,
     pub now: Timestamp,
     /// Every write, such as `create Job/migrate` or `store Running`.
@@ -143,7 +143,7 @@ impl World {
             unlisted: Vec::new(),
             undiscovered_api: None,
             excluded: Vec::new(),
-            impersonates: false,
+            settings: Default::default(),
             timeout: None,
             now: Timestamp::from_second(START).unwrap(),
             log: Vec::new(),
@@ -301,7 +301,7 @@ impl World {
             &run,
             world.project,
             world.cluster,
-            self.impersonates,
+            &self.settings,
             now,
         ) {
             Err(outcome) => outcome,

@@ -24,6 +24,7 @@ pub struct Env {
     variables: BTreeMap<String, String>,
     /// Kept until the log, which these variables configure, has started.
     rejected: RefCell<BTreeSet<String>>,
+    asked: RefCell<BTreeSet<String>>,
 }
 
 impl Env {
@@ -40,6 +41,7 @@ impl Env {
         Self {
             variables,
             rejected: RefCell::default(),
+            asked: RefCell::default(),
         }
     }
 
@@ -52,7 +54,12 @@ impl Env {
         self.variables.keys().map(String::as_str)
     }
 
+    pub fn was_read(&self, name: &str) -> bool {
+        self.asked.borrow().contains(name)
+    }
+
     pub fn text(&self, name: &str) -> Option<&str> {
+        self.asked.borrow_mut().insert(name.to_owned());
         self.variables.get(name).map(String::as_str)
     }
 

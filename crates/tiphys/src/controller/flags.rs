@@ -28,6 +28,8 @@ pub struct Flags {
     #[command(flatten)]
     pub repo_server: RepoServer,
     #[command(flatten)]
+    pub hydrator: Hydrator,
+    #[command(flatten)]
     pub redis: Redis,
     #[command(flatten)]
     pub observability: Observability,
@@ -110,12 +112,9 @@ pub struct Work {
     /// Read health scripts from this folder, instead of from the argocd binary on PATH
     #[arg(long, value_name = "DIR", env = "TIPHYS_HEALTH_SCRIPTS")]
     pub health_scripts: Option<PathBuf>,
-    /// The version of the Argo CD components beside it, if their pods do not tell
+    /// Argo CD's version, in place of what the repo-server says
     #[arg(long, value_name = "VERSION", env = "TIPHYS_ARGOCD_VERSION")]
-    pub argocd_version: Option<crate::preflight::Version>,
-    /// Refused: Tiphys has no source hydrator
-    #[arg(long, env = "ARGOCD_HYDRATOR_ENABLED")]
-    pub hydrator_enabled: bool,
+    pub argocd_version: Option<tiphys_argocd::Version>,
 }
 
 #[derive(Args, Debug)]
@@ -154,6 +153,56 @@ pub struct RepoServer {
     /// Check its certificate against the mounted tls.crt and ca.crt
     #[arg(long, env = "ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_STRICT_TLS")]
     pub repo_server_strict_tls: bool,
+    /// Check its certificate against this authority instead
+    #[arg(long, value_name = "FILE")]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_CA_CERT_PATH")]
+    pub repo_server_ca_cert_path: Option<String>,
+    /// A TLS client certificate, which is presented whenever the file exists
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/app/config/reposerver/mtls/client.crt"
+    )]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_CLIENT_CERT_PATH")]
+    pub repo_server_client_cert_path: String,
+    /// The key of the client certificate
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/app/config/reposerver/mtls/client.key"
+    )]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_CLIENT_CERT_KEY_PATH")]
+    pub repo_server_client_cert_key_path: String,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Source hydrator")]
+pub struct Hydrator {
+    /// Push the manifests of Applications that have a sourceHydrator
+    #[arg(long, env = "ARGOCD_HYDRATOR_ENABLED")]
+    pub hydrator_enabled: bool,
+    /// The commit-server's address
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        default_value = "argocd-commit-server:8086"
+    )]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_COMMIT_SERVER")]
+    pub commit_server: String,
+    /// The longest wait for one commit, up to 600
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=600))]
+    #[arg(env = "TIPHYS_COMMIT_SERVER_TIMEOUT_SECONDS")]
+    pub commit_server_timeout_seconds: u32,
+    /// Branches hydrated at once
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 5,
+        allow_negative_numbers = true
+    )]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_HYDRATION_PROCESSORS")]
+    pub hydration_processors: i32,
 }
 
 #[derive(Args, Debug)]
@@ -176,9 +225,11 @@ pub struct Redis {
     pub redis_compress: Compression,
     /// A Sentinel to ask for the address instead; may be repeated
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(env = "REDIS_SENTINEL_HOSTS")]
     pub sentinel: Vec<String>,
     /// The name of the master that the Sentinels watch
     #[arg(long, value_name = "NAME", default_value = "master")]
+    #[arg(env = "REDIS_SENTINEL_MASTER")]
     pub sentinelmaster: String,
     /// Connect with TLS
     #[arg(long)]
@@ -243,12 +294,15 @@ pub struct Observability {
     pub no_status_page: bool,
     /// Application labels to export in argocd_app_labels
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_METRICS_APPLICATION_LABELS")]
     pub metrics_application_labels: Vec<String>,
     /// Condition types to export in argocd_app_condition
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_METRICS_APPLICATION_CONDITIONS")]
     pub metrics_application_conditions: Vec<String>,
     /// Cluster labels to export in argocd_cluster_labels
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_METRICS_CLUSTER_LABELS")]
     pub metrics_cluster_labels: Vec<String>,
     /// Reset counters this often; 0 for never
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0")]
@@ -290,4 +344,13 @@ pub struct Observability {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_OTLP_ATTRS")]
     pub otlp_attrs: Vec<String>,
+    /// The share of traces that is sent, from 0 to 1
+    #[arg(long, value_name = "RATIO", value_parser = ratio, default_value = "1")]
+    #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_OTLP_SAMPLE_RATIO")]
+    pub otlp_sample_ratio: f64,
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|it| (0.0..=1.0).contains(it));
+    number.ok_or("expected a number from 0 to 1")
 }

@@ -15,10 +15,11 @@ const FLAGS: [&str; 7] = [
     "wq-cooldown-ns",
     "wq-maxdelay-ns",
 ];
-/// Nobody can miss these: the hydrator is refused, and there is no Go client to log.
-const HARMLESS_FLAGS: [&str; 2] = ["commit-server", "gloglevel"];
+/// Nobody can miss it: there is no Go client to log.
+const HARMLESS_FLAG: &str = "gloglevel";
 
-const VARIABLE_PREFIXES: [&str; 6] = [
+const VARIABLE_PREFIXES: [&str; 7] = [
+    "ARGOCD_APPLICATION_CONTROLLER_SELF_HEAL_BACKOFF_COOLDOWN_SECONDS",
     "ARGOCD_CLUSTER_CACHE_",
     "ARGOCD_CONTROLLER_HEARTBEAT_TIME",
     "ARGOCD_K8SCLIENT_RETRY_",
@@ -27,6 +28,33 @@ const VARIABLE_PREFIXES: [&str; 6] = [
     "WORKQUEUE_",
 ];
 const HONOURED_VARIABLE: &str = "ARGOCD_CLUSTER_CACHE_LIST_PAGE_SIZE";
+
+/// Where a later Argo CD adds the controller's variables.
+const CONTROLLER_PREFIXES: [&str; 3] = [
+    "ARGOCD_APPLICATION_CONTROLLER_",
+    "ARGOCD_REDIS_",
+    "REDIS_SENTINEL_",
+];
+/// A rehearsal does not read these.
+const REDIS_VARIABLES: [&str; 3] = [
+    "ARGOCD_REDIS_KEY_PREFIX",
+    "REDIS_SENTINEL_USERNAME",
+    "REDIS_SENTINEL_PASSWORD",
+];
+
+fn is_ignored(name: &str) -> bool {
+    name != HONOURED_VARIABLE && VARIABLE_PREFIXES.iter().any(|it| name.starts_with(it))
+}
+
+fn is_unknown(name: &str, env: &Env) -> bool {
+    // Kubernetes sets these for each Service, such as argocd-redis.
+    let is_service_link = name.ends_with("_SERVICE_HOST") || name.split('_').any(|it| it == "PORT");
+    CONTROLLER_PREFIXES.iter().any(|it| name.starts_with(it))
+        && !(env.was_read(name)
+            || is_ignored(name)
+            || is_service_link
+            || REDIS_VARIABLES.contains(&name))
+}
 
 /// Stock passes over words that belong to no flag, such as the `true` in `--a-switch true`.
 const STRAY_WORDS: &str = "stray-words";
@@ -43,8 +71,9 @@ impl Flags {
     /// A sentence for each setting that has no effect. Ask once the others have been read.
     pub fn disregarded(&self, env: &Env) -> Vec<String> {
         let flags = self.ignored.flags.iter().map(|name| format!("--{name}"));
-        let variables = env.names().filter(|&name| {
-            name != HONOURED_VARIABLE && VARIABLE_PREFIXES.iter().any(|it| name.starts_with(it))
+        let variables = env.names().filter(|name| is_ignored(name));
+        let unknown = (env.names().filter(|name| is_unknown(name, env))).map(|name| {
+            format!("{name} is ignored: this version of Tiphys does not know it. Check its spelling, or upgrade Tiphys")
         });
         let ignored = (flags.chain(variables.map(str::to_owned))).map(|name| {
             format!("{name} is ignored: it tunes a part of stock that Tiphys does not have")
@@ -58,13 +87,17 @@ impl Flags {
              the switch on, and `--a-switch=false` turns it off"
                 .to_owned()
         });
-        ignored.chain(rejected).chain(stray).collect()
+        ignored
+            .chain(unknown)
+            .chain(rejected)
+            .chain(stray)
+            .collect()
     }
 }
 
 impl Args for Ignored {
     fn augment_args(command: Command) -> Command {
-        let names = FLAGS.iter().chain(&HARMLESS_FLAGS);
+        let names = FLAGS.iter().chain([&HARMLESS_FLAG]);
         command
             .args(names.map(|name| Arg::new(name).long(name).hide(true)))
             .arg(Arg::new(STRAY_WORDS).action(ArgAction::Append).hide(true))

@@ -65,10 +65,7 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
 
     let starting = async {
         let hub = Connection::new(&edges.hub)?;
-        preflight::before_start(&hub, flags, &config, Role::Tiphys).await?;
-        if flags.work.argocd_version.is_none() {
-            tokio::spawn(preflight::watch_version(hub, config.namespace.clone()));
-        }
+        preflight::before_start(&hub, flags, &config, &edges.repo_server, Role::Tiphys).await?;
         anyhow::Ok(Controller::start(config, edges).await?)
     };
     let controller = tokio::select! {
@@ -95,7 +92,8 @@ pub fn edges(flags: &Flags, env: &Env) -> anyhow::Result<Edges> {
         hub,
         clusters: limits,
         metrics: flags.metrics(),
-        repo_server: flags.repo_server(env),
+        repo_server: flags.repo_server(env)?,
+        commit_server: flags.commit_server(env),
         redis: flags.redis(env)?,
         fleet: flags.fleet(env)?,
     })

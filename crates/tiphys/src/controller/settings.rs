@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use secrecy::ExposeSecret;
 use tiphys_client::Limits;
 use tiphys_controller::MetricsOptions;
 use tiphys_ownership::placement::Method;
 use tiphys_reconcile::{Config, EventFilter, Resync};
 use tiphys_services::{
-    Compression, Login, RedisConfig, RepoServerConfig, Sentinel, Tls, TracesConfig, Trust,
+    CommitServerConfig, Compression, Login, RedisConfig, RepoServerConfig, Sentinel, Tls,
+    TracesConfig, Trust,
 };
 use tiphys_sync::SelfHeal;
 
@@ -23,11 +24,6 @@ const MOST_AT_ONCE: usize = 10_000;
 impl Flags {
     pub fn config(&self, env: &Env, namespace: &str) -> anyhow::Result<Config> {
         let work = &self.work;
-        ensure!(
-            !work.hydrator_enabled,
-            "Tiphys has no source hydrator: unset --hydrator-enabled and ARGOCD_HYDRATOR_ENABLED, \
-             or keep the stock controller"
-        );
         let default = Config::new(namespace);
         let jq_timeout = Some(work.ignore_normalizer_jq_execution_timeout_seconds);
         Ok(Config {
@@ -62,6 +58,10 @@ impl Flags {
             events: event_filter(&self.observability.enable_k8s_event),
             status_processors: at_once(work.status_processors),
             operation_processors: at_once(work.operation_processors),
+            hydrator_enabled: self.hydrator.hydrator_enabled,
+            hydration_processors: at_once(
+                self.hydrator.hydration_processors.try_into().unwrap_or(0),
+            ),
             cluster_info_period: (env.duration("ARGO_CD_UPDATE_CLUSTER_INFO_TIMEOUT"))
                 .filter(|period| (seconds(10)..=seconds(60)).contains(period))
                 .unwrap_or(default.cluster_info_period),
@@ -85,7 +85,7 @@ impl Flags {
         self.config(env, namespace)?;
         self.fleet(env)?;
         self.limits(env);
-        self.repo_server(env);
+        self.repo_server(env)?;
         if self.redis.redis_use_tls {
             redis_tls(&self.redis)?;
         }
@@ -172,6 +172,7 @@ impl Flags {
                 trust: Trust::System,
                 identity: None,
             }),
+            sample_ratio: flags.otlp_sample_ratio,
             headers: headers
                 .map(|(name, value)| (name.trim().into(), value.trim().into()))
                 .collect(),
@@ -182,23 +183,47 @@ impl Flags {
         })
     }
 
-    pub fn repo_server(&self, env: &Env) -> RepoServerConfig {
+    pub fn repo_server(&self, env: &Env) -> anyhow::Result<RepoServerConfig> {
         let flags = &self.repo_server;
         let folder = Path::new(env.text("ARGOCD_APP_CONF_PATH").unwrap_or("/app/config"));
-        let default = RepoServerConfig::default();
-        RepoServerConfig {
+        let authority = flags
+            .repo_server_ca_cert_path
+            .as_ref()
+            .filter(|it| !it.is_empty());
+        Ok(RepoServerConfig {
             address: flags.repo_server.clone(),
-            tls: match (flags.repo_server_plaintext, flags.repo_server_strict_tls) {
-                (true, _) => None,
-                (false, true) => Some(Tls::strict(folder)),
-                (false, false) => Some(Tls::unverified()),
+            tls: match authority {
+                _ if flags.repo_server_plaintext => None,
+                Some(file) => Some(Tls {
+                    trust: Trust::Files(vec![file.into()]),
+                    identity: None,
+                }),
+                None if flags.repo_server_strict_tls => Some(Tls::strict(folder)),
+                None => Some(Tls::unverified()),
             },
+            client_certificate: match (
+                &*flags.repo_server_client_cert_path,
+                &*flags.repo_server_client_cert_key_path,
+            ) {
+                ("", "") => None,
+                ("", _) | (_, "") => bail!(
+                    "--repo-server-client-cert-path and --repo-server-client-cert-key-path must both be set, or both be empty"
+                ),
+                (certificate, key) => Some((certificate.into(), key.into())),
+            },
+            assumed_version: self.work.argocd_version,
             timeout: seconds(flags.repo_server_timeout_seconds),
-            max_message_bytes: (env.number("ARGOCD_GRPC_MAX_SIZE_MB", 1..4096_usize))
-                .map_or(default.max_message_bytes, |mebibytes| mebibytes << 20),
+            max_message_bytes: max_message_bytes(env),
             concurrency: at_once(self.work.status_processors)
                 + at_once(self.work.operation_processors),
-            ..default
+        })
+    }
+
+    pub fn commit_server(&self, env: &Env) -> CommitServerConfig {
+        CommitServerConfig {
+            address: self.hydrator.commit_server.clone(),
+            timeout: seconds(self.hydrator.commit_server_timeout_seconds),
+            max_message_bytes: max_message_bytes(env),
         }
     }
 
@@ -217,6 +242,10 @@ impl Flags {
                 login: sentinel_login,
             }),
             database: flags.redisdb,
+            key_prefix: env
+                .text("ARGOCD_REDIS_KEY_PREFIX")
+                .unwrap_or_default()
+                .to_owned(),
             login,
             tls: flags.redis_use_tls.then(|| redis_tls(flags)).transpose()?,
             compression: match flags.redis_compress {
@@ -229,6 +258,11 @@ impl Flags {
             },
         })
     }
+}
+
+fn max_message_bytes(env: &Env) -> usize {
+    let mebibytes = env.number("ARGOCD_GRPC_MAX_SIZE_MB", 1..4096_usize);
+    mebibytes.map_or(RepoServerConfig::default().max_message_bytes, |it| it << 20)
 }
 
 fn redis_tls(flags: &flags::Redis) -> anyhow::Result<Tls> {

@@ -140,10 +140,45 @@ fn stocks_name_and_ignored_flags_are_accepted_but_unknown_flags_are_not() {
 }
 
 #[test]
-fn the_hydrator_is_refused_by_name() {
-    let (flags, env) = parse("ARGOCD_HYDRATOR_ENABLED=true tiphys controller").unwrap();
-    let refusal = flags.config(&env, "argocd").unwrap_err().to_string();
-    assert!(refusal.starts_with("Tiphys has no source hydrator"));
+fn the_settings_of_later_versions_are_read_and_unknown_ones_named() {
+    let (flags, env) = parse(
+        "ARGOCD_APPLICATION_CONTROLLER_REPO_SERVER_CA_CERT_PATH=/ca ARGOCD_REDIS_KEY_PREFIX=a: \
+         REDIS_SENTINEL_HOSTS=a:1,b:2 REDIS_SENTINEL_MASTER=main ARGOCD_HYDRATOR_ENABLED=true \
+         ARGOCD_APPLICATION_CONTROLLER_METRICS_CLUSTER_LABELS=x,y \
+         ARGOCD_APPLICATION_CONTROLLER_OTLP_SAMPLE_RATIO=2 ARGOCD_APPLICATION_CONTROLLER_TELEPORT=1 \
+         ARGOCD_REDIS_SERVICE_HOST=a ARGOCD_REDIS_PORT_6379_TCP=a \
+         tiphys controller --repo-server-strict-tls --hydration-processors -1",
+    )
+    .unwrap();
+    let said = flags.rehearse(&env, "argocd").unwrap();
+    assert!(
+        said.len() == 2 && said[0].contains("TELEPORT") && said[1].contains("SAMPLE_RATIO"),
+        "{said:?}"
+    );
+    let (config, redis) = (
+        flags.config(&env, "argocd").unwrap(),
+        flags.redis(&env).unwrap(),
+    );
+    assert_eq!(
+        (config.hydrator_enabled, config.hydration_processors),
+        (true, 1)
+    );
+    let sentinel = redis.sentinel.unwrap();
+    assert_eq!(
+        (
+            &*redis.key_prefix,
+            sentinel.addresses.len(),
+            &*sentinel.master
+        ),
+        ("a:", 2, "main")
+    );
+    assert_eq!(flags.metrics().cluster_labels, ["x", "y"]);
+    let trust = flags.repo_server(&env).unwrap().tls.unwrap().trust;
+    assert_eq!(trust, tiphys_services::Trust::Files(vec!["/ca".into()]));
+
+    assert!(parse("tiphys controller --otlp-sample-ratio=1.5").is_err());
+    let (flags, env) = parse("tiphys controller --repo-server-client-cert-path=").unwrap();
+    assert!(flags.repo_server(&env).is_err());
 }
 
 #[test]

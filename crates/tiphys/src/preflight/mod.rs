@@ -15,12 +15,11 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::Value;
 use tiphys_argocd::names::label;
-use tiphys_argocd::{SETTINGS_CONFIG_MAP, Settings};
+use tiphys_argocd::{SETTINGS_CONFIG_MAP, Settings, Version};
 use tiphys_client::Resource;
 use tiphys_object::Manifest;
 
-pub use self::start::{before_start, watch_version};
-pub use self::version::Version;
+pub use self::start::before_start;
 use crate::install::{Install, Workload, list};
 use crate::kubectl::{Hub, KubeFlags};
 use crate::output::{Cell, Outcome, OutputFlag, Table, count};
@@ -92,7 +91,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     if versions.is_empty() {
         findings.insert(unchecked(
             "Argo CD",
-            "no pod tells its version: pass --argocd-version, here and to the controller",
+            "no pod tells its version: pass --argocd-version",
         ));
     }
     match &install.workload {
@@ -120,7 +119,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     findings.extend(of_settings);
     findings.extend(network::check(&hub).await?);
     findings.extend(definitions(&hub, &settings).await?);
-    findings.extend(applications(&hub, &install, &versions).await?);
+    let hydrates = install.workload.as_ref().is_some_and(survey::hydrates);
+    findings.extend(hydrates.then(|| survey::hydrator(&settings)).flatten());
+    let survey = survey::Applications::new(&versions, &settings, hydrates);
+    findings.extend(applications(&hub, &install, &survey).await?);
 
     let is_clear = findings.iter().all(|it| it.level == Level::Difference);
     flags.output.print(&Report {
@@ -180,7 +182,7 @@ async fn definitions(hub: &Hub, settings: &Settings) -> anyhow::Result<Vec<Findi
 async fn applications(
     hub: &Hub,
     install: &Install,
-    versions: &BTreeSet<Version>,
+    survey: &survey::Applications,
 ) -> anyhow::Result<Vec<Finding>> {
     let served = BTreeSet::from_iter(
         install
@@ -195,7 +197,6 @@ async fn applications(
         true => Resource::applications().within(&hub.namespace),
         false => Resource::applications().everywhere(),
     };
-    let survey = survey::Applications::new(versions);
     let judge = |app: Value| {
         served
             .contains(&(app.namespace(), app.name()))

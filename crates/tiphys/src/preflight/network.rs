@@ -17,7 +17,7 @@ pub async fn check(hub: &Hub) -> anyhow::Result<Option<Finding>> {
     let message = match listed {
         Ok(selectors) if selectors.is_empty() => return Ok(None),
         Ok(selectors) => format!(
-            "they may keep a shadow or canary from Redis and the repo-server. `helm install` sees to that; \
+            "they may keep a shadow or canary from Redis, the repo-server and the commit-server. `helm install` sees to that; \
              where the chart is only rendered, give it the values {}",
             json!({"networkPolicy": {"isolated": selectors}})
         ),
@@ -36,8 +36,11 @@ pub async fn check(hub: &Hub) -> anyhow::Result<Option<Finding>> {
 /// `None` if the policy is the chart's own, or cannot stand in Tiphys' way.
 fn selector(policy: Value) -> Option<Value> {
     let selector = &policy["spec"]["podSelector"];
-    let may_select_a_service = (selector["matchLabels"][NAME].as_str())
-        .is_none_or(|name| name.contains("redis") || name.contains("repo-server"));
+    let may_select_a_service = (selector["matchLabels"][NAME].as_str()).is_none_or(|name| {
+        ["redis", "repo-server", "commit-server"]
+            .iter()
+            .any(|it| name.contains(it))
+    });
     let is_ingress = (policy.list_at(&["spec", "policyTypes"])).contains(&"Ingress".into());
     (may_select_a_service && is_ingress && policy.label(NAME) != Some("tiphys"))
         .then(|| selector.clone())

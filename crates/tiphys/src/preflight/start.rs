@@ -1,32 +1,35 @@
 //! The checks that stop a replica before it does anything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::ensure;
 use serde_json::Value;
-use tiphys_argocd::SETTINGS_CONFIG_MAP;
+use tiphys_argocd::{SETTINGS_CONFIG_MAP, Settings, Version};
 use tiphys_client::{Connection, Error, Resource};
 use tiphys_reconcile::Config;
-use tracing::{error, info};
+use tiphys_services::{RepoServer, RepoServerConfig};
 
-use super::version::{self, Version};
 use crate::controller::Flags;
 use crate::install::{SHARD_MAP, list, texts};
 use crate::rights::{Needs, Role, remedy};
 
-/// Refuses to go on without a needed right, or beside a version of Argo CD that is unsafe.
-/// It waits for a hub that cannot be reached, so that an outage is no way around it.
+/// Refuses to go on without a needed right, or beside an old Argo CD whose settings mean something
+/// else. It waits for the hub, but not for the repo-server: each render checks the version again.
 pub async fn before_start(
     hub: &Connection,
     flags: &Flags,
     config: &Config,
+    repo_server: &RepoServerConfig,
     role: Role,
 ) -> anyhow::Result<()> {
     const ATTEMPTS: usize = 60;
+    let repo_server = RepoServer::new(repo_server.clone())?;
+    let version = repo_server.ask_version(Duration::from_secs(3)).await;
+    let version = version.unwrap_or_default();
     let mut attempts = 1;
     loop {
-        match check(hub, flags, config, role).await {
+        match check(hub, flags, config, version, role).await {
             Err(error) if attempts < ATTEMPTS && error.downcast_ref().is_some_and(is_passing) => {
                 attempts += 1
             }
@@ -41,7 +44,13 @@ fn is_passing(error: &Error) -> bool {
         || error.code().is_some_and(|code| code == 429 || code >= 500)
 }
 
-async fn check(hub: &Connection, flags: &Flags, config: &Config, role: Role) -> anyhow::Result<()> {
+async fn check(
+    hub: &Connection,
+    flags: &Flags,
+    config: &Config,
+    version: Option<Version>,
+    role: Role,
+) -> anyhow::Result<()> {
     let namespace = &config.namespace;
     let is_dynamic = flags.sharding.dynamic_cluster_distribution_enabled;
     let needs = Needs {
@@ -57,50 +66,14 @@ async fn check(hub: &Connection, flags: &Flags, config: &Config, role: Role) -> 
         remedy(&missing, namespace)
     );
 
-    let versions = match flags.work.argocd_version {
-        Some(version) => [version].into(),
-        None => unless_forbidden(version::running(hub, namespace).await)?,
-    };
-    if versions.is_empty() {
-        info!(
-            "no pod tells Argo CD's version, so it is taken for {}: set --argocd-version if it is not",
-            version::CURRENT
-        );
-        return Ok(());
+    if let Some(version) = version.filter(|version| *version < Version::V3) {
+        let data = config_map(hub, namespace, SETTINGS_CONFIG_MAP).await?;
+        // Malformed settings stop every comparison, and say so themselves.
+        let settings = Settings::parse(&data.unwrap_or_default());
+        let hazards = settings.map(|it| version.hazards(&it)).unwrap_or_default();
+        ensure!(hazards.is_empty(), "{}", hazards.join(". "));
     }
-    let hazards = hazards(hub, namespace, &versions).await?;
-    ensure!(hazards.is_empty(), "{}", hazards.join(". "));
     Ok(())
-}
-
-/// Argo CD can be upgraded beside a running replica. Stopping then would be an outage that nobody
-/// asked for, so the replica goes on, and keeps saying what is unsafe.
-pub async fn watch_version(hub: Connection, namespace: String) {
-    const PERIOD: Duration = Duration::from_secs(300);
-    loop {
-        tokio::time::sleep(PERIOD).await;
-        // The watches report a hub that is away.
-        let versions = version::running(&hub, &namespace).await.unwrap_or_default();
-        for hazard in hazards(&hub, &namespace, &versions)
-            .await
-            .unwrap_or_default()
-        {
-            error!("{hazard}. Until then no replica will start");
-        }
-    }
-}
-
-async fn hazards(
-    hub: &Connection,
-    namespace: &str,
-    versions: &BTreeSet<Version>,
-) -> Result<Vec<String>, Error> {
-    let settings = config_map(hub, namespace, SETTINGS_CONFIG_MAP).await?;
-    let settings = settings.unwrap_or_default();
-    Ok(versions
-        .iter()
-        .flat_map(|it| it.hazards(&settings))
-        .collect())
 }
 
 async fn config_map(

@@ -8,15 +8,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
-    AppProject, Application, Clusters, Problem, Projects, Repositories, SETTINGS_CONFIG_MAP,
-    SecretObject, Settings,
+    AppProject, Application, Clusters, NotUnderstood, Problem, Projects, Repositories,
+    SETTINGS_CONFIG_MAP, SecretObject, Settings, Version,
 };
 use tiphys_diff::{Differ, Rules, UpdateFilter};
 use tiphys_health::Assessor;
 use tiphys_object::Manifest;
 use tiphys_ownership::placement::Method;
 
-use super::version::{CURRENT, V3, Version};
 use super::{Finding, Level};
 use crate::install::Workload;
 
@@ -112,16 +111,36 @@ pub fn settings(
     }
     for version in versions {
         let object = format!("Argo CD {version}");
-        let hazards = version.hazards(data).into_iter();
+        let hazards = version.hazards(&settings).into_iter();
         findings.extend(hazards.map(|hazard| Finding::new(Level::Blocker, &object, hazard)));
-        if *version < CURRENT {
+        findings.extend(
+            version
+                .novelty()
+                .map(|it| Finding::new(Level::Difference, &object, it)),
+        );
+        let tested = Version::TESTED;
+        if *version < tested {
             let message = format!(
-                "Tiphys has the verdicts and defaults of {CURRENT}, so the swap is also an upgrade of the controller: read Argo CD's upgrade notes"
+                "Tiphys has the verdicts and defaults of {tested}, so the swap is also an upgrade of the controller: read Argo CD's upgrade notes"
             );
             findings.push(Finding::new(Level::Difference, &object, message));
         }
     }
     (findings, settings)
+}
+
+pub fn hydrates(workload: &Workload) -> bool {
+    let flags = workload.flags(&workload.env());
+    flags.is_ok_and(|flags| flags.hydrator.hydrator_enabled)
+}
+
+pub fn hydrator(settings: &Settings) -> Option<Finding> {
+    let error = tiphys_hydrator::check_template(&settings.hydrator).err()?;
+    let (object, message) = (
+        format!("ConfigMap {SETTINGS_CONFIG_MAP}"),
+        format!("every hydration would fail: {error}"),
+    );
+    Some(Finding::new(Level::Blocker, object, message))
 }
 
 pub fn definitions(
@@ -145,7 +164,19 @@ pub fn definitions(
         .chain(repositories.problems());
     let of_projects = Projects::new(projects, settings, &clusters, &repositories);
     let strictness = ". Where stock skips such a rule, Tiphys may refuse: correct it";
+    let not_understood = of_projects.iter().filter_map(|project| {
+        let (object, fields) = (
+            format!("AppProject {}", project.name()),
+            project.not_understood()?,
+        );
+        Some(Finding::new(
+            Level::Blocker,
+            object,
+            format!("its Applications would be stopped: {fields}"),
+        ))
+    });
     (of_secrets.map(|problem| finding(Level::Difference, "", problem)))
+        .chain(not_understood)
         .chain(
             of_projects
                 .problems()
@@ -159,13 +190,17 @@ pub struct Applications {
     /// Without the system's ignore rules, whose faults are not an Application's.
     rules: Arc<Rules>,
     oldest: Version,
+    accepted_fields: Vec<String>,
+    hydrates: bool,
 }
 
 impl Applications {
-    pub fn new(versions: &BTreeSet<Version>) -> Self {
+    pub fn new(versions: &BTreeSet<Version>, settings: &Settings, hydrates: bool) -> Self {
         Self {
+            accepted_fields: settings.accepted_fields.clone(),
+            hydrates,
             rules: Arc::new(Rules::new(&Settings::default(), JQ_TIMEOUT)),
-            oldest: versions.first().copied().unwrap_or(CURRENT),
+            oldest: versions.first().copied().unwrap_or(Version::TESTED),
         }
     }
 
@@ -178,6 +213,9 @@ impl Applications {
                     .into(),
             );
         };
+        if let Some(fields) = NotUnderstood::in_application(&app, &self.accepted_fields) {
+            return blocker(format!("it would be stopped: {fields}"));
+        }
         if let Err(error) = Differ::new(self.rules.clone(), &app.spec.ignore_differences) {
             return blocker(format!("its comparison would fail: {error}"));
         }
@@ -185,15 +223,21 @@ impl Applications {
             .metadata
             .annotation(annotation::MANIFEST_GENERATE_PATHS)
             .is_some();
-        if has_paths && self.oldest < V3 {
+        if has_paths && self.oldest < Version::V3 {
             let version = self.oldest;
             return blocker(format!(
                 "the repo-server of Argo CD {version} may not say whether a commit touched its manifest-generate-paths, \
                  so new commits could go unsynced: upgrade, or remove the annotation"
             ));
         }
-        let message =
-            "Tiphys would sync its hydrated branch, but has no hydrator to write to that branch";
+        let message = match self.hydrates {
+            true => {
+                "Tiphys checks its dry source at every resync, so a commit there that nobody asked to hydrate would be deployed"
+            }
+            false => {
+                "the hydrator is off: Tiphys would sync its hydrated branch, and warn in a condition that nothing writes to it"
+            }
+        };
         (app.spec.source_hydrator).map(|_| Finding::new(Level::Difference, &object, message))
     }
 }
@@ -260,10 +304,7 @@ mod tests {
             survey(&["--no-such-flag"], &[]),
             &[(Level::Blocker, "--no-such-flag")],
         );
-        check(
-            survey(&[], &[("ARGOCD_HYDRATOR_ENABLED", "true")]),
-            &[(Level::Blocker, "no source hydrator")],
-        );
+        check(survey(&[], &[("ARGOCD_HYDRATOR_ENABLED", "true")]), &[]);
         check(
             survey(&[], &[("ARGOCD_RECONCILIATION_TIMEOUT", "180")]),
             &[(Level::Difference, "ARGOCD_RECONCILIATION_TIMEOUT")],
@@ -285,7 +326,11 @@ mod tests {
     #[test]
     fn settings_that_would_stop_every_comparison_block() {
         let survey = |key: &str, value: &str| {
-            settings(&[(key.into(), value.into())].into(), &[CURRENT].into()).0
+            settings(
+                &[(key.into(), value.into())].into(),
+                &[Version::TESTED].into(),
+            )
+            .0
         };
         check(survey("resource.exclusions", "- kinds: [Pod]"), &[]);
         check(
@@ -315,7 +360,12 @@ mod tests {
     #[test]
     fn applications_are_checked_for_what_tiphys_cannot_do() {
         let survey = |version: &str, app: Value| {
-            Applications::new(&[version.parse().unwrap()].into()).judge(&app)
+            Applications::new(
+                &[version.parse().unwrap()].into(),
+                &Settings::default(),
+                false,
+            )
+            .judge(&app)
         };
         let with_paths =
             json!({"metadata": {"annotations": {annotation::MANIFEST_GENERATE_PATHS: "."}}});
@@ -336,7 +386,22 @@ mod tests {
         );
         check(
             survey("3.4", json!({"spec": {"sourceHydrator": {}}})),
-            &[(Level::Difference, "hydrator")],
+            &[(Level::Difference, "hydrator is off")],
         );
+        check(
+            survey("3.7", json!({"spec": {"later": 1}})),
+            &[(Level::Blocker, "`spec.later`")],
+        );
+    }
+
+    #[test]
+    fn a_newer_version_does_not_block_but_a_missing_template_function_does() {
+        let data = [(
+            "sourceHydrator.commitMessageTemplate".into(),
+            "{{ now }}".into(),
+        )];
+        let (findings, settings) = settings(&data.into(), &[Version(3, 5), Version(3, 7)].into());
+        check(findings, &[(Level::Difference, "3.7 is newer")]);
+        check(hydrator(&settings), &[(Level::Blocker, "`now`")]);
     }
 }

@@ -86,7 +86,14 @@ async fn start(flags: &Flags, env: &Env) -> anyhow::Result<Shadow> {
         tracing::warn!("{sentence}");
     }
     let hub = Connection::new(&edges.hub)?;
-    preflight::before_start(&hub, &flags.controller, &config, Role::Shadow).await?;
+    preflight::before_start(
+        &hub,
+        &flags.controller,
+        &config,
+        &edges.repo_server,
+        Role::Shadow,
+    )
+    .await?;
     let options = ShadowOptions {
         render_spacing: Duration::from_secs(1) / flags.renders_per_second,
         shares_render_cache: flags.share_render_cache,

@@ -56,7 +56,9 @@ fn shapes(controller: &Controller) -> Result<BTreeSet<String>> {
         "phase",
         "sync_status",
     ];
-    let shape = |(name, labels): (String, Labels)| {
+    let shape = |(name, mut labels): (String, Labels)| {
+        // Argo CD 3.5 adds it.
+        labels.remove("command");
         let label = |(key, value): (&String, &String)| match value.parse::<f64>() {
             Ok(bound) if key == "le" => format!("le={bound}"),
             _ if COMPARED.contains(&key.as_str()) && !name.contains("k8s_request") => {

@@ -252,7 +252,7 @@ impl Cluster for FakeCache {
         tiphys_tree::build(&self.shared.known.lock().view, scope)
     }
 
-    async fn dry_run(&self, _: &Value) -> Result<Value, String> {
+    async fn dry_run(&self, _: Option<&str>, _: &Value) -> Result<Value, String> {
         Err("the simulator has no server-side diff".into())
     }
 

@@ -12,7 +12,7 @@ use super::{CHART, rendered_installs};
 use crate::support::tiphys_json;
 
 const NAME: &str = "app.kubernetes.io/name";
-const PORTS: [u64; 6] = [6379, 8080, 8081, 8082, 8084, 26379];
+const PORTS: [u64; 7] = [6379, 8080, 8081, 8082, 8084, 8086, 26379];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Pod {
@@ -104,6 +104,7 @@ fn judge(label: &str, install: &[Value], ours: &[Value]) {
     for service in install.iter().filter_map(Pod::of) {
         let port = match service.name() {
             "argocd-repo-server" => 8081,
+            "argocd-commit-server" => 8086,
             "argocd-redis" | "argocd-redis-ha-haproxy" => 6379,
             _ => continue,
         };
@@ -112,7 +113,7 @@ fn judge(label: &str, install: &[Value], ours: &[Value]) {
             may_connect(&objects, &tiphys, &service, port),
             "{label}: {service:?} shuts Tiphys out"
         );
-        reached += 1;
+        reached += usize::from(port != 8086);
     }
     assert_eq!(reached, 2, "{label}");
 }

@@ -24,9 +24,9 @@ fn namespaced_install(name: &str) -> Result<(Argo, String)> {
 fn preflight_lists_what_stands_in_the_way_until_it_is_gone() -> Result<()> {
     let (argo, _) = namespaced_install("preflight")?;
     let labels = json!({"app.kubernetes.io/name": NAME});
-    let set_hydrator = |enabled: &str| {
-        let env = json!([{"name": "ARGOCD_HYDRATOR_ENABLED", "value": enabled}]);
-        let container = json!({"name": NAME, "image": "argocd", "args": [format!("/usr/local/bin/{NAME}")], "env": env});
+    let set_key_path = |path: &str| {
+        let key_path = format!("--repo-server-client-cert-key-path={path}");
+        let container = json!({"name": NAME, "image": "argocd", "args": [format!("/usr/local/bin/{NAME}"), key_path]});
         argo.api().apply(&json!({
             "apiVersion": "apps/v1", "kind": "StatefulSet",
             "metadata": {"name": NAME, "namespace": argo.namespace(), "labels": labels},
@@ -35,7 +35,7 @@ fn preflight_lists_what_stands_in_the_way_until_it_is_gone() -> Result<()> {
             }},
         }))
     };
-    set_hydrator("true")?;
+    set_key_path("")?;
     create_pod(&argo, "repo-server", "argocd-repo-server", "argocd:v2.12.3")?;
     let set_denial = |pattern| {
         argo.projects()
@@ -66,7 +66,7 @@ fn preflight_lists_what_stands_in_the_way_until_it_is_gone() -> Result<()> {
         (Some(1), expected.map(String::from).into())
     );
 
-    set_hydrator("false")?;
+    set_key_path("/key")?;
     set_denial("!https://git.test/private-*")?;
     argo.configure(&json!({"application.resourceTrackingMethod": "label"}))?;
     grant(
@@ -106,7 +106,7 @@ fn a_missing_right_or_an_unsafe_version_stops_the_start() -> Result<()> {
         ])
     );
     grant(&argo, NAME, "Role", &rules)?;
-    create_pod(&argo, "server", "argocd-server", "argocd:v3.5.1")?;
-    assert!(refusal()?.contains("Argo CD 3.5 is newer than 3.4"));
-    replica.arg("--argocd-version=3.4").start().map(drop)
+    let old = replica.clone().arg("--argocd-version=2.12").spawn()?;
+    assert!(!old.wait_exit()?.success() && old.log().contains("tracks objects by label"));
+    replica.arg("--argocd-version=4.0").start().map(drop)
 }

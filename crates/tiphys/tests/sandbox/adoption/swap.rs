@@ -177,11 +177,11 @@ fn a_rolling_swap_in_either_direction_changes_nothing() -> Result<()> {
     Ok(())
 }
 
-/// The version table in docs/adopting.md.
+/// The version table in docs/upgrading.md.
 #[test]
 #[ignore = "installs older releases of Argo CD"]
 fn tiphys_works_beside_older_components() -> Result<()> {
-    for (version, has_canary) in [("2.12.3", false), ("3.1.9", false), ("3.4.3", true)] {
+    for (version, has_canary) in [("2.12.3", false), ("3.1.9", false), ("3.3.6", false)] {
         println!("Argo CD {version}");
         let fleet = Fleet::create(Argo::install(
             &Cluster::start(&Sandbox::with_argocd(version)?)?,
