@@ -16,7 +16,7 @@ if [ ! -x "$tools-gcc" ]; then
     installer=$(type -P micromamba || type -P mamba || type -P conda) ||
         { echo "install micromamba, mamba or conda, which fetches the compiler" >&2 && exit 1; }
     "$installer" create --yes --quiet --override-channels --channel conda-forge \
-        --prefix "$target/toolchain" "gcc_$platform=14" "sysroot_$platform=$glibc" >&2
+        --prefix "$target/toolchain" patchelf "gcc_$platform=14" "sysroot_$platform=$glibc" >&2
 fi
 env CC="$tools-gcc" AR="$tools-ar" "CARGO_TARGET_${processor^^}_UNKNOWN_LINUX_GNU_LINKER=$tools-gcc" \
     CARGO_TARGET_DIR="$target" "${CARGO:-cargo}" build --release --locked --package tiphys
@@ -28,3 +28,5 @@ if ! printf '%s\n' "$needed" "GLIBC_$glibc" | sort -V -C; then
 fi
 mkdir -p "$folder"
 cp "$target/release/tiphys" "$folder/tiphys"
+# The compiler makes it look for libraries in this machine's toolchain, wherever it runs.
+"$target/toolchain/bin/patchelf" --remove-rpath "$folder/tiphys"

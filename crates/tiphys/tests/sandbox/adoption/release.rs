@@ -26,8 +26,10 @@ pub fn stand_in(folder: &Path, name: &str, body: &str) -> Result<()> {
 pub fn toolchain(folder: &Path, binary: &str) -> Result<()> {
     let micromamba = r#"
         [[ $0 != *objdump ]] || { echo GLIBC_2.9 "GLIBC_${NEEDS:-2.28}" GLIBC_2.17; exit; }
+        [[ $0 != *patchelf ]] || exit 0
         [[ $* == *sysroot_linux-*=2.28 ]]
         mkdir -p "$8/bin"
+        ln -sf "$0" "$8/bin/patchelf"
         for tool in gcc objdump; do ln -s "$0" "$8/bin/$(uname -m)-conda-linux-gnu-$tool"; done"#;
     stand_in(folder, "micromamba", micromamba)?;
     let cargo = format!(
@@ -122,6 +124,7 @@ fn a_release_is_built_signed_and_published_whole_or_not_at_all() -> Result<()> {
     );
     for (processor, arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
         let tarball = tarball(processor)?.run()?.success()?;
+        assert_eq!(runner.calls("patchelf --remove-rpath")?.len(), 1);
         let images = runner.script(".github/release/images.sh")?;
         images
             .args([tarball.trim(), "registry.test/Us/tiphys", VERSION, arch])
