@@ -94,7 +94,7 @@ impl Hub {
     }
 }
 
-fn refusal(code: u16) -> Error {
+pub fn refusal(code: u16) -> Error {
     Error::from(Status {
         code,
         ..Status::default()

@@ -60,6 +60,10 @@ pub enum Trouble {
     HubDown,
     /// Each request to the hub takes up to three seconds.
     HubSlow,
+    /// Each write to the hub takes 4.5 s, and reads are quick.
+    SlowWrites,
+    /// Writes to Leases get 403.
+    LeasesForbidden,
     ClusterDown(usize),
     /// The cluster carries out some writes without answering.
     RepliesLost(usize),

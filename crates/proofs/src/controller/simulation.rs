@@ -29,6 +29,8 @@ pub struct Simulation {
     processes: Vec<Option<Process>>,
     /// When each replica that is not running starts again.
     restarts: Vec<(Instant, usize)>,
+    /// By the number of the replica, the ids in its pod's lock file.
+    exited: Vec<Vec<ReplicaId>>,
     /// When a replica last began, ended, or was told to leave.
     disturbed_at: Instant,
 }
@@ -75,6 +77,7 @@ impl Simulation {
         let mut this = Self {
             processes: (0..setup.replicas).map(|_| None).collect(),
             restarts: Vec::new(),
+            exited: vec![Vec::new(); setup.replicas],
             disturbed_at: now.instant,
             world: world.clone(),
         };
@@ -172,8 +175,19 @@ impl Simulation {
         state.ring_all();
     }
 
-    /// SIGKILL. Another process takes its place after `down_for`.
+    /// SIGKILL, and within a second a restart in the same pod.
+    pub fn crash_in_place(&mut self, replica: usize) {
+        let process = self.processes[replica].as_ref();
+        let id = process.and_then(|it| it.fleet.holdings().borrow().replica);
+        let mut exited = std::mem::take(&mut self.exited[replica]);
+        self.crash(replica, Duration::ZERO);
+        exited.extend(id);
+        self.exited[replica] = exited;
+    }
+
+    /// The loss of a pod. Another takes its place after `down_for`.
     pub fn crash(&mut self, replica: usize, down_for: Duration) {
+        self.exited[replica].clear();
         if self.processes[replica].take().is_some() {
             self.world
                 .trace(format_args!("CRASH of replica {replica} for {down_for:?}"));
@@ -262,7 +276,12 @@ impl Simulation {
             .iter()
             .enumerate()
             .filter_map(|(replica, process)| {
-                let parts = [Trouble::HubDown, Trouble::HubSlow, Trouble::CutOff(replica)];
+                let parts = [
+                    Trouble::HubDown,
+                    Trouble::HubSlow,
+                    Trouble::SlowWrites,
+                    Trouble::CutOff(replica),
+                ];
                 Some(
                     now.since(process.as_ref()?.began)
                         .min(self.calm_for(|it| parts.contains(&it))),
@@ -308,7 +327,7 @@ impl Simulation {
             },
             id: ReplicaId(world.state().rng.u64(..)),
             wall_time: tiphys_ownership::Time(now.wall.as_millisecond() as u64),
-            exited: Vec::new(),
+            exited: self.exited[replica].clone(),
         };
         let link = Link { world, replica };
         let (fleet, protocol) = Fleet::join(link.clone(), identity);

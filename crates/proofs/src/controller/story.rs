@@ -189,9 +189,11 @@ impl Story {
             short
         };
         match rng.u8(..10) {
-            0..3 => simulation.crash(replica, short),
+            0 => simulation.crash_in_place(replica),
+            1..3 => simulation.crash(replica, short),
             3 => simulation.suffer(Trouble::CutOff(replica), short),
             4 => simulation.suffer(Trouble::HubDown, short),
+            5 if replica == 0 => simulation.suffer(Trouble::SlowWrites, short),
             5 => simulation.suffer(Trouble::HubSlow, short),
             6 => simulation.suffer(Trouble::ClusterDown(cluster), any),
             7 => simulation.suffer(Trouble::RepliesLost(cluster), any),

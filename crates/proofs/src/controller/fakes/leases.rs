@@ -8,11 +8,17 @@ use tiphys_fleet::{LeaseStore, Watched};
 use tiphys_ownership::{Snapshot, WatchEvent, Write, WriteResult};
 
 use super::link::{Followed, Link};
+use crate::controller::hub::refusal;
+use crate::controller::setup::Trouble;
 
 impl LeaseStore for Link {
     fn write(&self, write: Write) -> BoxFuture<'static, Result<WriteResult, Error>> {
         let link = self.clone();
         async move {
+            link.queue_write().await;
+            if link.world.suffers(Trouble::LeasesForbidden).is_some() {
+                return link.exchange(|| Err(refusal(403))).await?;
+            }
             let apply = || {
                 let state = &mut *link.world.state();
                 let (result, event) = state.leases.apply(write, link.world.now().wall.as_second());

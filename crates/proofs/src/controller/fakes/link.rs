@@ -47,6 +47,13 @@ impl Link {
         Ok(answer)
     }
 
+    /// What a write waits for before its [`Self::exchange`].
+    pub(super) async fn queue_write(&self) {
+        if self.world.suffers(Trouble::SlowWrites).is_some() {
+            self.world.delay(4_500..=4_500).await;
+        }
+    }
+
     /// Lists and then follows, and lists again after each cut.
     pub(super) fn follow<L: Send + 'static, E: Clone + Send + 'static>(
         &self,

@@ -150,6 +150,7 @@ impl Link {
 
     async fn write_to_hub(&self, path: &ObjectPath, patch: &Value) -> Result<Bytes, Error> {
         let resource = &path.collection.resource.plural;
+        self.queue_write().await;
         (self.exchange(|| self.world.patch(self.replica, resource, &path.name, patch))).await?
     }
 }

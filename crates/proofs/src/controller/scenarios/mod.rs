@@ -1,5 +1,6 @@
 //! Stories told by hand, and the seeded ones that CI runs. `TIPHYS_TRACE=1` prints their course.
 
+mod availability;
 mod load;
 mod seeded;
 mod waits;

@@ -373,3 +373,24 @@ fn equal_clusters_of_unequal_cost_are_parted_once_and_for_all() -> Result<()> {
     assert_eq!(census_after(120)?, parted);
     assert_no_overlap(&fleet)
 }
+
+#[test]
+#[ignore = "takes seven minutes, because load is reported after three and acted on after five"]
+fn load_that_is_negligible_moves_nothing() -> Result<()> {
+    let (fleet, replicas) = start("idle", &[1; 6], Workload::StatefulSet, 3)?;
+    let before = fleet.wait_for_balance(&replicas, 2)?;
+    let _asking = fleet.keep_asking(vec!["c0-0".into()], Duration::from_secs(2));
+    std::thread::sleep(Duration::from_secs(400));
+    let reports = fleet.argo().leases().list()?.into_iter();
+    let reports = reports.filter_map(|it| {
+        Some(
+            it["metadata"]["annotations"]["tiphys/loads"]
+                .as_str()?
+                .to_owned(),
+        )
+    });
+    let reports = Vec::from_iter(reports.filter(|it| !it.is_empty()));
+    assert_eq!(fleet.census()?, before, "{reports:?}");
+    assert_eq!(reports.len(), replicas.len());
+    Ok(())
+}

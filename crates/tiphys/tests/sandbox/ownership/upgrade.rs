@@ -17,8 +17,8 @@ const HOOKS: [&str; 2] = ["PreSync", "PostSync"];
 
 /// A StatefulSet, and four Applications with two hooks each.
 struct Rollout {
-    fleet: Fleet,
     pods: Vec<Controller>,
+    fleet: Fleet,
     syncs: usize,
 }
 
