@@ -31,6 +31,8 @@ pub mod annotation {
 
     /// On a cluster Secret: the cluster is handed to Tiphys while stock keeps the others.
     pub const ADOPT: &str = "tiphys/adopt";
+    /// On an Application: the percentage of its objects that an automated sync may prune.
+    pub const PRUNE_LIMIT: &str = "tiphys/prune-limit";
     /// On a pinned cluster Secret: keep other clusters off its replica.
     pub const EXCLUSIVE: &str = "tiphys/exclusive";
 }

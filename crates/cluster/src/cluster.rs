@@ -136,6 +136,16 @@ impl LiveCluster {
         Ok(self.shared.verify(samples).await?)
     }
 
+    /// Whether any object here is tracked by this Application, whoever serves it.
+    pub fn has_objects_of(&self, instance: &str) -> bool {
+        self.shared
+            .read()
+            .store()
+            .tracked_by(instance)
+            .next()
+            .is_some()
+    }
+
     /// Whether [`Self::live_objects`] omits a tracked object at this key however long one waits:
     /// it is not watched, or it has an owner.
     pub fn leaves_out(&self, key: &ObjectKey) -> bool {

@@ -13,4 +13,4 @@ pub use cache::{
 };
 pub use cluster::{LiveCluster, Setup};
 pub use live::Sink;
-pub use writer::{Applied, ApplyError, ApplyOptions, ClusterWriter, Method};
+pub use writer::{Applied, ApplyError, ApplyOptions, ClusterWriter, Method, Replacing, Witness};

@@ -13,7 +13,7 @@ use tiphys_argocd::{ClusterSecret, Rendered};
 use tiphys_client::{
     Catalog, Collection, Error, Heard, ObjectPath, Observer, ResolveError, Resource,
 };
-use tiphys_cluster::{CacheRules, Info, Keep, LiveError, LiveObjects, Progress, Sink};
+use tiphys_cluster::{CacheRules, Info, Keep, LiveError, LiveObjects, Progress, Sink, Witness};
 use tiphys_diff::Schema;
 use tiphys_object::{Gvk, ObjectKey, Str};
 use tiphys_ownership::{ClusterPermit, NotOwner, Permit};
@@ -150,6 +150,7 @@ pub trait Cluster: Send + Sync + 'static {
         instance: &str,
         targets: &[(ObjectKey, Str)],
     ) -> impl Future<Output = Result<(), LiveError>> + Send;
+    fn has_objects_of(&self, instance: &str) -> bool;
     fn leaves_out(&self, key: &ObjectKey) -> bool;
     fn missing_apis(&self, catalog: &Catalog) -> Vec<String>;
     fn resolve(&self, gvk: &Gvk) -> impl Future<Output = Result<Resource, ResolveError>> + Send;
@@ -171,6 +172,7 @@ pub trait Cluster: Send + Sync + 'static {
         permit: &ClusterPermit,
         user: Option<&str>,
         observer: &Observer,
+        witness: &Witness,
         request: &Request,
     ) -> impl Future<Output = Result<Reply, NotOwner>> + Send;
 }

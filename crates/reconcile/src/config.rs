@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use tiphys_sync::SelfHeal;
 
+use crate::prune::PruneLimit;
+
 /// The controller's settings, already parsed. The defaults are stock's.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -20,6 +22,7 @@ pub struct Config {
     /// How long a failing repo-server leaves the last verdict standing.
     pub repo_error_grace: Duration,
     pub self_heal: SelfHeal,
+    pub prune_limit: PruneLimit,
     pub sync_timeout: Option<Duration>,
     pub sync_wave_delay: Duration,
     pub persist_resource_health: bool,
@@ -53,6 +56,7 @@ impl Config {
             resync: Resync::default(),
             repo_error_grace: Duration::from_secs(180),
             self_heal: SelfHeal::default(),
+            prune_limit: PruneLimit::default(),
             sync_timeout: None,
             sync_wave_delay: Duration::from_secs(2),
             persist_resource_health: false,

@@ -14,6 +14,8 @@ pub enum Reason {
     OperationSucceeded,
     OperationFailed,
     DeletionFailed,
+    ResourcesDeleted,
+    PrunesPutOff,
 }
 
 impl Reason {
@@ -22,7 +24,7 @@ impl Reason {
         self.words().0
     }
 
-    /// Stock's reason and type.
+    /// The reason and the type, which are stock's where it has such an Event.
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::ResourceUpdated => ("ResourceUpdated", "Normal"),
@@ -30,6 +32,8 @@ impl Reason {
             Self::OperationSucceeded => ("OperationCompleted", "Normal"),
             Self::OperationFailed => ("OperationCompleted", "Warning"),
             Self::DeletionFailed => ("StatusRefreshed", "Warning"),
+            Self::ResourcesDeleted => ("ResourcesDeleted", "Normal"),
+            Self::PrunesPutOff => ("PrunesPutOff", "Warning"),
         }
     }
 }

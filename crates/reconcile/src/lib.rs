@@ -7,7 +7,8 @@
 //! 3. [`compare`] judges its targets against its live objects.
 //! 4. [`refresh`] turns that into a status, and perhaps an automated sync.
 //! 5. [`operation`] paces the steps of a sync, which `tiphys_sync` decides.
-//! 6. [`next`] says when to come back, and [`interruption`] does so after an error.
+//! 6. [`prune`] says what a sync or a cascade may not delete, and [`record`] words what it has.
+//! 7. [`next`] says when to come back, and [`interruption`] does so after an error.
 
 pub mod app;
 pub mod assign;
@@ -23,6 +24,8 @@ pub mod mirror;
 pub mod next;
 pub mod operation;
 pub mod projects;
+pub mod prune;
+pub mod record;
 pub mod refresh;
 pub mod schedule;
 mod scope;

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tiphys_argocd::{
-    Application, Automated, Condition, ConditionType, Initiator, Operation, OperationPhase,
-    OperationState, ResourceStatus, Retry, SelectedResource, Source, SyncOperation, SyncStatus,
+    Application, Condition, ConditionType, Initiator, Operation, OperationPhase, OperationState,
+    ResourceStatus, Retry, SelectedResource, Source, SyncOperation, SyncStatus,
 };
+
+use tiphys_object::ObjectKey;
 
 use crate::message;
 use crate::run::{self, until, until_next_minute};
@@ -64,6 +66,8 @@ pub struct AutoSyncInput<'a> {
     pub renders_nothing: bool,
     /// As in [`Observation`](crate::Observation): while there is one, a sync prunes nothing.
     pub undiscovered_api: Option<&'a str>,
+    /// The prunes that are put off, in order. They are for [`resume_prunes`], not for a self-heal.
+    pub put_off: &'a [ObjectKey],
     pub self_heal: SelfHeal,
 }
 
@@ -142,7 +146,7 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
         ));
     }
 
-    let mut sync = full_sync(app, policy);
+    let mut sync = full_sync(app, policy.prunes());
     let is_unfinished = |last: &OperationState| {
         input.undiscovered_api.is_none() && policy.prunes() && has_put_off_prunes(last)
     };
@@ -157,7 +161,9 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
                 "Failed last sync attempt to [{revisions}]: {message}"
             ));
         }
-        if !policy.self_heals() {
+        let mut drifted = (resources.iter()).filter(|it| it.status == Some(SyncStatus::OutOfSync));
+        let is_put_off = |it: &ResourceStatus| input.put_off.binary_search(&it.key()).is_ok();
+        if !policy.self_heals() || !input.put_off.is_empty() && drifted.all(is_put_off) {
             return Decision::Nothing;
         }
         let attempts =
@@ -183,8 +189,12 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
         ));
     }
 
+    Decision::Start(Box::new(automated(app, sync)))
+}
+
+fn automated(app: &Application, sync: SyncOperation) -> Operation {
     let retry = (app.spec.sync_policy.as_ref()).and_then(|policy| policy.retry.clone());
-    Decision::Start(Box::new(Operation {
+    Operation {
         sync: Some(sync),
         initiated_by: Initiator {
             automated: true,
@@ -195,7 +205,40 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
             ..Retry::default()
         }),
         ..Operation::default()
-    }))
+    }
+}
+
+/// Starts a sync that prunes `keys` and does nothing else. With an `initiator` it completes that
+/// person's last sync, and keeps its options.
+pub fn resume_prunes(
+    app: &mut Application,
+    keys: &[ObjectKey],
+    initiator: Option<Initiator>,
+    now: Timestamp,
+) -> AutoSync {
+    let mut sync = full_sync(app, true);
+    let selected = keys.iter().map(|key| SelectedResource {
+        group: key.group.clone(),
+        kind: key.kind.clone(),
+        namespace: key.namespace.clone(),
+        name: key.name.clone(),
+        ..SelectedResource::default()
+    });
+    sync.resources = selected.collect();
+    let last = app.status.operation_state.as_ref();
+    if let Some(last) = last
+        .and_then(|it| it.operation.sync.as_ref())
+        .filter(|_| initiator.is_some())
+    {
+        sync.sync_options.clone_from(&last.sync_options);
+        sync.manifests.clone_from(&last.manifests);
+    }
+    let mut operation = automated(app, sync);
+    operation.initiated_by = initiator.unwrap_or(operation.initiated_by);
+    app.status.operation_state = Some(run::start(app, &operation, now));
+    app.operation = Some(operation);
+    let event = "Initiated a sync of the prunes that were put off".to_owned();
+    AutoSync::Started { event }
 }
 
 fn is_drifted(resource: &ResourceStatus) -> bool {
@@ -212,7 +255,7 @@ fn select(resource: &ResourceStatus) -> SelectedResource {
     }
 }
 
-fn full_sync(app: &Application, policy: &Automated) -> SyncOperation {
+fn full_sync(app: &Application, prune: bool) -> SyncOperation {
     let sources = app.spec.effective_sources().into_owned();
     let (source, sources) = if app.spec.has_multiple_sources() {
         (None, sources)
@@ -224,7 +267,7 @@ fn full_sync(app: &Application, policy: &Automated) -> SyncOperation {
         sources,
         revision: app.status.sync.revision.clone(),
         revisions: app.status.sync.revisions.clone(),
-        prune: policy.prunes(),
+        prune,
         sync_options: app.spec.sync_options().iter().map(str::to_owned).collect(),
         ..SyncOperation::default()
     }

@@ -11,7 +11,8 @@ use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey, hide_secrets};
 
 use crate::request::{Confirmed, Seen, Subject};
 use crate::{
-    Discovered, FailureKind, HOOK_STAMP, Propagation, Reply, Request, SyncEnv, Verb, message, needs,
+    Cause, Discovered, FailureKind, HOOK_STAMP, HoldKind, Propagation, Reply, Reprieve, Reprieves,
+    Request, SyncEnv, Verb, message, needs,
 };
 
 /// What an Application's finalizers ask for next.
@@ -110,6 +111,8 @@ pub struct Inventory {
     /// Those of [`Self::last_synced`] that the cache leaves out on purpose: it does not watch
     /// them, or has inferred an owner.
     pub spared: HashSet<ObjectKey>,
+    /// What a cascade must not simply delete.
+    pub reprieves: Reprieves,
 }
 
 impl Inventory {
@@ -145,6 +148,7 @@ pub struct Deletion<'a> {
     stage: DeletionStage,
     items: Vec<Item>,
     unlisted: Vec<GroupKind>,
+    reprieves: Reprieves,
     refusal: Option<String>,
     /// The wave in which this pass has deleted something.
     deleting_wave: Option<i64>,
@@ -181,6 +185,7 @@ impl<'a> Deletion<'a> {
             stage,
             items: Vec::new(),
             unlisted: inventory.unlisted,
+            reprieves: inventory.reprieves,
             refusal: None,
             deleting_wave: None,
             needed_by_hooks: HashSet::new(),
@@ -293,7 +298,9 @@ impl<'a> Deletion<'a> {
                     self.is_running_hooks = true;
                     self.poll()
                 }
-                DeletionAction::Complete => self.delete_own_project(),
+                DeletionAction::Complete => self
+                    .await_holds()
+                    .unwrap_or_else(|| self.delete_own_project()),
                 action => action,
             },
             DeletionStage::Cleanup(_) => self.clean_up(),
@@ -325,6 +332,20 @@ impl<'a> Deletion<'a> {
             return releases;
         }
         let all = || self.items.iter().filter_map(|item| self.ours(item));
+        if all().any(|live| self.reprieve(live) == Some(&Reprieve::Undecided)) {
+            return DeletionAction::Wait;
+        }
+        let handovers = self.ask(|item| {
+            let Reprieve::HandOver(heir) = self.reprieve(self.ours(item)?)? else {
+                return None;
+            };
+            once_read(item, |seen| {
+                Some(seen.hand_over(heir, self.env.tracker.tracking))
+            })
+        });
+        if let Some(handovers) = handovers {
+            return handovers;
+        }
         let objects = || all().filter(|live| !self.goes_later(live));
         let deletable = || objects().filter(|live| self.may_go(live));
         let has_begun = self.deleting_wave.is_some();
@@ -354,7 +375,9 @@ impl<'a> Deletion<'a> {
         (self.ask(|item| (is_due(item) && is_unread(item)).then_some(Verb::Read)))
             .or_else(|| {
                 self.ask(|item| {
-                    is_due(item).then(|| once_read(item, |seen| Some(seen.delete(propagation))))?
+                    is_due(item).then(|| {
+                        once_read(item, |seen| Some(seen.delete(propagation, Cause::Cascade)))
+                    })?
                 })
             })
             .unwrap_or(DeletionAction::Wait)
@@ -367,13 +390,31 @@ impl<'a> Deletion<'a> {
         let has_run_now = live.is_delete_hook(HookType::PostDelete)
             && stamp.split('/').next() == Some(&metadata.uid);
         has_run_now
+            || self.reprieve(live).is_some()
             || self.needed_by_hooks.contains(&live.key())
             || is_own_project(self.app, &live.key())
     }
 
+    fn reprieve(&self, live: &Value) -> Option<&Reprieve> {
+        (self.reprieves.get(&live.key())).filter(|_| self.may_go(live) && !live.is_terminating())
+    }
+
+    /// All else has gone by now, so whoever holds the rest is not waiting for this Application.
+    fn await_holds(&self) -> Option<DeletionAction> {
+        let left = self.items.iter().filter_map(|item| self.ours(item));
+        let holds = left.filter_map(|live| match self.reprieve(live)? {
+            Reprieve::PutOff(hold) => Some(hold),
+            _ => None,
+        });
+        holds.min().map(|hold| self.fail(&hold.to_string()))
+    }
+
+    /// The hooks come after the cascade, so they wait while that is in doubt.
     fn is_kept_for_hooks(&self) -> bool {
-        let mut left = self.items.iter().filter_map(|item| self.ours(item));
-        left.any(|live| self.may_go(live) && self.needed_by_hooks.contains(&live.key()))
+        let left = || self.items.iter().filter_map(|item| self.ours(item));
+        let is_in_doubt = |live| matches!(self.reprieve(live), Some(Reprieve::PutOff(it)) if it.kind == HoldKind::Unknown);
+        left().any(|live| self.may_go(live) && self.needed_by_hooks.contains(&live.key()))
+            && !left().any(is_in_doubt)
     }
 
     /// Every pass needs the project, and its finalizer waits for this Application. So it goes last
@@ -385,7 +426,11 @@ impl<'a> Deletion<'a> {
                 .ours(item)
                 .filter(|live| is_own_project(self.app, &live.key()))?;
             let is_due = is_last_stage && self.may_go(live) && !live.is_terminating();
-            is_due.then(|| once_read(item, |seen| Some(seen.delete(Propagation::Background))))?
+            is_due.then(|| {
+                once_read(item, |seen| {
+                    Some(seen.delete(Propagation::Background, Cause::Cascade))
+                })
+            })?
         });
         deletes.unwrap_or(DeletionAction::Complete)
     }
@@ -405,7 +450,7 @@ impl<'a> Deletion<'a> {
         };
         // A failed hook is deleted, so that the next pass runs it again, perhaps mended.
         let is_degraded = |item: &Item| self.health_of(item) == Ok(Some(HealthStatus::Degraded));
-        let discard = |seen: Seen| Some(seen.delete(Propagation::Background));
+        let discard = |seen: Seen| Some(seen.delete(Propagation::Background, Cause::HookRerun));
         if let Some(deletes) = self.ask(|i| is_degraded(i).then(|| once_read(i, discard))?) {
             return deletes;
         }
@@ -435,7 +480,7 @@ impl<'a> Deletion<'a> {
         let is_due = |hook: &Value| {
             !hook.is_terminating() && policy.is_some_and(|policy| hook.has_delete_policy(policy))
         };
-        let discard = |seen: Seen| Some(seen.delete(Propagation::Background));
+        let discard = |seen: Seen| Some(seen.delete(Propagation::Background, Cause::HookCleanup));
         let deletes = self.ask(|item| {
             self.ours(item).filter(|hook| is_due(hook))?;
             once_read(item, discard)

@@ -12,27 +12,35 @@ mod finalizers;
 mod gate;
 mod message;
 mod needs;
+mod reprieve;
 mod request;
 mod run;
 mod step;
 #[cfg(test)]
 mod tests;
 
-pub use automation::{Attempt, AutoSync, AutoSyncInput, SelfHeal, auto_sync, last_attempt};
+pub use automation::{
+    Attempt, AutoSync, AutoSyncInput, SelfHeal, auto_sync, last_attempt, resume_prunes,
+};
 pub use deletion::{
     Deletion, DeletionAction, DeletionStage, Inventory, without_deletion_finalizers,
 };
 pub use env::{Discovered, HealthCheck, SyncEnv, Tracker};
 pub use finalizers::match_hook_finalizers;
 pub use gate::{Permission, check_operation, refuse_invalid};
+pub use reprieve::{Heir, Hold, HoldKind, Reprieve, Reprieves, put_off_by};
 pub use request::{
-    ApplyMethod, ApplyMode, Failure, FailureKind, Propagation, Reply, Request, Verb,
+    ApplyMethod, ApplyMode, Cause, Failure, FailureKind, Propagation, Reply, Request, Verb,
 };
 pub use run::{Pause, Run, StepResult};
-pub use step::{Action, NewerCommit, Observation, Pair, Step, managed_namespace};
+pub use step::{Action, NewerCommit, Observation, Pair, Step, is_prunable, managed_namespace};
 
 /// The annotation that ties a hook to the one run that created it.
 pub const HOOK_STAMP: &str = "tiphys/hook-run";
 
 /// The annotation that ties an object under `Replace=true,Force=true` to the run that created it.
 pub const REPLACE_STAMP: &str = "tiphys/replace-run";
+
+/// The annotation on an object that one Application has left to another. It holds the version that
+/// the object had until then.
+pub const HANDED_OVER: &str = "tiphys/handed-over";

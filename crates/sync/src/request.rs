@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use serde_json::Value;
-use tiphys_argocd::Time;
+use serde_json::{Value, json};
 use tiphys_argocd::names::finalizer;
+use tiphys_argocd::{Time, Tracking};
 use tiphys_object::{Gvk, Manifest, ObjectKey};
+
+use crate::{HANDED_OVER, Heir};
 
 /// How often a conditional write may lose to another writer within one step.
 const MAX_CONFLICTS: u8 = 10;
@@ -41,7 +43,39 @@ pub enum Verb {
         uid: String,
         resource_version: String,
         propagation: Propagation,
+        cause: Cause,
     },
+    /// Has another Application track the object, unless that has changed.
+    HandOver {
+        heir: String,
+        /// A merge patch, with a `resourceVersion`.
+        patch: Value,
+    },
+}
+
+/// Why an object is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Prune,
+    Cascade,
+    /// To be created anew, which an apply does by itself.
+    Replace,
+    /// A hook that has run makes way for its next run.
+    HookRerun,
+    /// By its delete policy, or because its sync was terminated.
+    HookCleanup,
+}
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Prune => "prune",
+            Self::Cascade => "cascade",
+            Self::Replace => "replace",
+            Self::HookRerun => "hook-rerun",
+            Self::HookCleanup => "hook-cleanup",
+        }
+    }
 }
 
 impl Verb {
@@ -49,7 +83,10 @@ impl Verb {
         match self {
             Self::Read => false,
             Self::Apply { mode, .. } => !mode.dry_run,
-            Self::Create(_) | Self::SetFinalizers { .. } | Self::Delete { .. } => true,
+            Self::Create(_)
+            | Self::SetFinalizers { .. }
+            | Self::Delete { .. }
+            | Self::HandOver { .. } => true,
         }
     }
 }
@@ -228,12 +265,32 @@ impl<'a> Seen<'a> {
         self.0
     }
 
-    pub fn delete(self, propagation: Propagation) -> Verb {
+    pub fn delete(self, propagation: Propagation, cause: Cause) -> Verb {
         Verb::Delete {
             uid: self.0.uid().to_owned(),
             resource_version: self.0.resource_version().to_owned(),
             propagation,
+            cause,
         }
+    }
+
+    pub fn hand_over(self, heir: &Heir, tracking: &Tracking) -> Verb {
+        let (live, version) = (self.0, self.0.resource_version());
+        let mut patch = json!({
+            "apiVersion": live["apiVersion"],
+            "kind": live["kind"],
+            "metadata": {
+                "name": live.name(),
+                "resourceVersion": version,
+                "annotations": {HANDED_OVER: version},
+            },
+        });
+        if !live.namespace().is_empty() {
+            patch.set_at(&["metadata", "namespace"], live.namespace().into());
+        }
+        tracking.stamp(&mut patch, &heir.instance, &heir.namespace);
+        let heir = heir.instance.clone();
+        Verb::HandOver { heir, patch }
     }
 
     /// Takes off the hook finalizer, if it is there.

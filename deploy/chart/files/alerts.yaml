@@ -41,6 +41,15 @@ groups:
         annotations:
           summary: "{{ $labels.pod }} is alive, but its work has stopped completing."
 
+      - alert: TiphysDeletionsHeld
+        # A wait for other Applications' renders ends by itself.
+        expr: max by (namespace, name, reason) (tiphys_app_deletions_held{reason!="unknown"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Deletions of {{ $labels.name }} wait for a person ({{ $labels.reason }})."
+
       - alert: TiphysSliceQuarantined
         # The gauge is zero during each retry.
         expr: max by (namespace) (max_over_time(tiphys_slices{state="quarantined"}[10m])) > 0

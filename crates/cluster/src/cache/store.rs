@@ -58,7 +58,7 @@ impl Store {
     }
 
     /// The entries whose [`Node::instance`] is `instance`.
-    pub(super) fn tracked_by(&self, instance: &str) -> impl Iterator<Item = &Arc<Entry>> {
+    pub(crate) fn tracked_by(&self, instance: &str) -> impl Iterator<Item = &Arc<Entry>> {
         self.by_instance.get(instance)
     }
 

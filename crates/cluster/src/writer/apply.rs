@@ -11,6 +11,7 @@ use tiphys_diff::apply::{
 use tiphys_object::{Gvk, Manifest};
 use tiphys_ownership::ClusterPermit;
 
+use super::Replacing;
 use super::{ClusterWriter, key_of, preconditions, scoped};
 
 /// How often a write is decided anew after the object changed under it.
@@ -403,7 +404,11 @@ impl Task<'_> {
             let removal =
                 self.writer
                     .remove(self.permit, &self.path, &only_if, Propagation::Background);
-            if let Err(error) = removal.await
+            self.writer.tell(&live, Replacing::Deleting);
+            let removal = removal.await;
+            let failure = removal.as_ref().err().map(Replacing::Failed);
+            (self.writer).tell(&live, failure.unwrap_or(Replacing::Deleted));
+            if let Err(error) = removal
                 && !(error.is_conflict() || error.is_not_found())
             {
                 return Err(error.into());

@@ -26,6 +26,17 @@ use crate::live::Shared;
 pub struct ClusterWriter {
     cluster: Arc<Shared>,
     connection: Connection,
+    witness: Option<Witness>,
+}
+
+/// Hears of each object that an apply deletes in order to create it anew.
+pub type Witness = Arc<dyn Fn(&Value, Replacing<'_>) + Send + Sync>;
+
+pub enum Replacing<'a> {
+    /// The request is about to leave.
+    Deleting,
+    Deleted,
+    Failed(&'a Error),
 }
 
 impl ClusterWriter {
@@ -33,6 +44,18 @@ impl ClusterWriter {
         Self {
             cluster,
             connection,
+            witness: None,
+        }
+    }
+
+    pub fn witnessed_by(self, witness: Witness) -> Self {
+        let witness = Some(witness);
+        Self { witness, ..self }
+    }
+
+    fn tell(&self, live: &Value, progress: Replacing<'_>) {
+        if let Some(witness) = &self.witness {
+            witness(live, progress);
         }
     }
 

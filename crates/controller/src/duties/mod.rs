@@ -9,11 +9,11 @@ mod usage;
 
 use std::convert::Infallible;
 
-use futures::future::{join, join5};
+use futures::future::{join3, join5};
 use tiphys_fleet::Fleet;
 
 use crate::outside::Outside;
-use crate::reconcile::Services;
+use crate::reconcile::{Services, render_siblings};
 use crate::snapshot::LatestSnapshot;
 
 /// Runs them all side by side, and `also` with them. A panic in one ends the task, and so the process.
@@ -31,5 +31,5 @@ pub(crate) async fn run<O: Outside>(
         usage::run(fleet, snapshot),
         metrics::run(&services.metrics, fleet, snapshot),
     );
-    join(duties, also).await.0.0
+    join3(duties, also, render_siblings(services)).await.0.0
 }

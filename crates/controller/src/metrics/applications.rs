@@ -19,6 +19,10 @@ const CONDITION: Metric = Gauge(
     "argocd_app_condition",
     "An Application's conditions of one type",
 );
+const HELD: Metric = Gauge(
+    "tiphys_app_deletions_held",
+    "An Application whose prunes or cascade wait",
+);
 const ORPHANS: Metric = Gauge(
     "argocd_app_orphaned_resources_count",
     "Objects in its namespace that nothing manages",
@@ -146,6 +150,9 @@ impl Applications {
             .filter(|kind| self.conditions.iter().any(|it| it == *kind))
         {
             scrape.add(CONDITION, with(&own, [("condition", condition)]), true);
+        }
+        if let Some(hold) = app.hold {
+            scrape.set(HELD, with(&own, [("reason", hold.as_str())]), true);
         }
         let Some(entry) = self.by_key.get(&app.key) else {
             return;

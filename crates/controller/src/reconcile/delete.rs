@@ -16,8 +16,10 @@ use tiphys_reconcile::compare::{Memo, Purpose, Request};
 use tiphys_reconcile::events::Reason;
 use tiphys_reconcile::interruption::Interruption;
 use tiphys_reconcile::next::{Next, Priority};
+use tiphys_reconcile::prune::{Doomed, deletion_condition, settled_hold};
+use tiphys_reconcile::record::Origin;
 use tiphys_sync::{
-    Deletion, DeletionAction, DeletionStage, Inventory, without_deletion_finalizers,
+    Deletion, DeletionAction, DeletionStage, Inventory, Reprieves, without_deletion_finalizers,
 };
 
 use super::compare::compare;
@@ -25,6 +27,7 @@ use super::env::{Env, Memory};
 use super::owned::{OwnedApp, interruption};
 use super::scripts::Scripts;
 use super::send::Sender;
+use super::siblings::inquire;
 use super::sync_env::Gathered;
 use crate::outside::{Cluster, Outside};
 
@@ -74,7 +77,7 @@ pub(super) async fn advance<O: Outside>(
     while let Some(stage) = DeletionStage::of(owned.app()) {
         let (app, complaint) = match serve(env, owned, stage, &mut memory.memo).await {
             Ok(released) => (released, None),
-            Err(Halt::Waiting) => (owned.app().clone(), None),
+            Err(Halt::Waiting) => (owned.app().clone(), settled_hold(owned.app(), env.now())),
             Err(Halt::MadeWay) => return Ok(with_processor),
             Err(Halt::Fault(complaint)) => (owned.app().clone(), Some(complaint)),
             Err(Halt::Interrupted(cause)) => return Err(cause),
@@ -98,7 +101,8 @@ async fn store<O: Outside>(
     complaint: Option<String>,
 ) -> Result<(), Interruption> {
     let kind = ConditionType::DeletionError;
-    let condition = complaint.as_ref().map(|text| Condition::new(kind, text));
+    let condition =
+        (complaint.as_ref()).map(|text| deletion_condition(owned.app(), text, env.now()));
     app.status
         .replace_conditions(&[kind], condition, env.now().time());
     let is_news = app.status.conditions != owned.app().status.conditions;
@@ -131,10 +135,19 @@ async fn serve<O: Outside>(
     if let Some(kind) = stage.hooks_to_render(&app) {
         inventory.targets = hooks(env, owned, kind, memo).await?;
     }
+    if let DeletionStage::Cascade(_) = stage {
+        let doomed = Doomed::by_cascade(&app, &inventory);
+        inventory.reprieves = inquire(env, &app, &scope, None, &doomed).await?;
+    }
     let scripts = Scripts::new(env.outside(), &cache.script_turns);
     let gathered = Gathered::new(&cache.cluster, &scope, &scripts, inventory.kinds(&app)).await;
     let (sync_env, has_scripts) = (gathered.env(), gathered.has_scripts());
-    let mut sender = Sender::new(env, &app, user)?;
+    let mut sender = Sender::new(
+        env,
+        &app,
+        user,
+        Origin::of_deletion(&app, &scope.cluster.server),
+    )?;
     let mut deletion = Deletion::new(&app, stage, inventory, &sync_env);
     let is_unchanged =
         |now: &Application| DeletionStage::of(now) == Some(stage) && now.spec == app.spec;
@@ -217,6 +230,7 @@ async fn inventory(
             .map(|it| GroupKind::new(&it.group, &it.kind)))
         .collect(),
         targets: Vec::new(),
+        reprieves: Reprieves::new(),
         spared: (Inventory::last_synced(app).filter(|key| cluster.leaves_out(key))).collect(),
     })
 }

@@ -16,6 +16,7 @@ use tiphys_reconcile::{Config, Now, Scope, operation, refresh};
 use tokio::sync::Notify;
 
 use super::events::Events;
+use super::siblings::Siblings;
 use crate::caches::Cache;
 use crate::metrics::Metrics;
 use crate::outside::Outside;
@@ -27,6 +28,7 @@ pub(crate) struct Services<O> {
     pub applications: Arc<Applications>,
     pub metrics: Arc<Metrics>,
     pub events: Events,
+    pub siblings: Siblings,
     pub progress: Mutex<Progress>,
     /// Woken when the standing of any Permit may have changed.
     pub holdings_changed: Notify,
@@ -84,6 +86,7 @@ impl<O: Outside> Services<O> {
         Self {
             progress: Progress::new(outside.now().instant).into(),
             holdings_changed: Notify::new(),
+            siblings: Siblings::new(),
             outside,
             config,
             applications,

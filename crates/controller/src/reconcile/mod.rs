@@ -8,9 +8,11 @@ mod delete;
 mod env;
 mod events;
 mod owned;
+mod record;
 mod refresh;
 mod scripts;
 mod send;
+mod siblings;
 mod sync;
 mod sync_env;
 
@@ -30,6 +32,7 @@ pub(crate) use self::env::{Env, Memory, Services};
 pub(crate) use self::events::Events;
 use self::owned::OwnedApp;
 pub(crate) use self::owned::path_of;
+pub(crate) use self::siblings::render_siblings;
 use crate::outside::Outside;
 
 /// Refreshes if that is due, and then takes one step of a sync or a deletion.

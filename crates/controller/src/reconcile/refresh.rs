@@ -6,6 +6,7 @@ use tiphys_reconcile::compare::Comparison;
 use tiphys_reconcile::events::Reason;
 use tiphys_reconcile::interruption::Interruption;
 use tiphys_reconcile::next::Next;
+use tiphys_reconcile::prune::Review;
 use tiphys_reconcile::refresh::{
     Due, Published, Refresh, Weighed, changes_of_colour, given_up, refused, with_tree,
 };
@@ -14,6 +15,7 @@ use tiphys_tree::Tree;
 use super::compare::compare;
 use super::env::{Env, Memory};
 use super::owned::OwnedApp;
+use super::siblings::inquire;
 use crate::outside::{Cluster, Outside};
 
 /// Attempts to store one result on an Application that others keep touching.
@@ -39,7 +41,7 @@ pub(super) async fn refresh<O: Outside>(
         comparison_due = None;
     }
     while let Some(due) = comparison_due.take() {
-        let refresh = Refresh::new(owned.app(), due, began);
+        let mut refresh = Refresh::new(owned.app(), due, began);
         let comparison = compare(env, owned, &scope, &refresh.request, &mut memory.memo).await?;
         let (has_render, spread) = (memory.memo.has_render(), fastrand::f64());
         let remembered = &mut memory.refresh;
@@ -62,6 +64,7 @@ pub(super) async fn refresh<O: Outside>(
                     Some(resources) => Some(publish(env, owned, memory, &scope, &resources).await?),
                     None => None,
                 };
+                refresh.prunes = review_prunes(env, owned.app(), &scope, &comparison).await?;
                 let concluded = conclude(env, owned, &scope, &refresh, &comparison, tree.as_ref());
                 next = next.and(concluded.await?);
             }
@@ -71,6 +74,18 @@ pub(super) async fn refresh<O: Outside>(
     (env.services.metrics).refreshed(owned.app(), &scope.cluster.server, elapsed);
     tracing::debug!(level = ?due.level, ?elapsed, "Refreshed");
     Ok(next)
+}
+
+async fn review_prunes<O: Outside>(
+    env: &Env<O>,
+    app: &Application,
+    scope: &Scope,
+    comparison: &Comparison,
+) -> Result<Review, Interruption> {
+    let mut review = Review::new(app, scope, comparison);
+    let reprieves = inquire(env, app, scope, Some(comparison), &review.owed).await?;
+    review.complete(reprieves, app, comparison, env.config());
+    Ok(review)
 }
 
 /// Reports an Application that cannot be compared at all.
@@ -142,6 +157,9 @@ async fn conclude<O: Outside>(
             Err(Interruption::Conflict) => owned.reread().await?,
             Err(other) => return Err(other),
             Ok(()) => {
+                for message in &conclusion.put_off {
+                    owned.event(Reason::PrunesPutOff, message);
+                }
                 if let Some(message) = &conclusion.started {
                     owned.event(Reason::OperationStarted, message);
                 }

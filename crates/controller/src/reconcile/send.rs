@@ -1,5 +1,6 @@
 //! Sends the requests of a sync or a deletion, a few seconds' worth at a time.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -7,12 +8,15 @@ use futures::StreamExt;
 use tiphys_argocd::Application;
 use tiphys_client::Observer;
 use tiphys_ownership::NotOwner;
+use tiphys_reconcile::events::Reason;
 use tiphys_reconcile::interruption::Interruption;
 use tiphys_reconcile::operation::makes_way_for_refresh;
+use tiphys_reconcile::record::Origin;
 use tiphys_sync::{Reply, Request};
 
 use super::env::Env;
 use super::owned::OwnedApp;
+use super::record::Record;
 use crate::outside::{Cluster, Outside};
 
 /// Requests of one Application under way at once. The cluster's own limits apply on top.
@@ -31,6 +35,7 @@ pub(super) struct Sender<'a, O: Outside> {
     /// Whom to impersonate.
     user: Option<String>,
     observer: Observer,
+    record: Arc<Record>,
     began: Instant,
     checkpoint_at: Instant,
     has_written: bool,
@@ -48,6 +53,7 @@ impl<'a, O: Outside> Sender<'a, O> {
         env: &'a Env<O>,
         app: &Application,
         user: Option<String>,
+        origin: Origin,
     ) -> Result<Self, Interruption> {
         let began = env.now().instant;
         Ok(Self {
@@ -55,6 +61,7 @@ impl<'a, O: Outside> Sender<'a, O> {
             cluster: &env.cache()?.cluster,
             user,
             observer: env.services.metrics.request_observer(app),
+            record: Record::new(origin),
             began,
             checkpoint_at: began + BATCH,
             has_written: false,
@@ -79,14 +86,16 @@ impl<'a, O: Outside> Sender<'a, O> {
         };
         let (ends_at, is_stopped) = (self.env.now().instant + BATCH, AtomicBool::new(false));
         let may_start = || !is_stopped.load(Relaxed) && self.env.now().instant < ends_at;
-        let (this, permit) = (&*self, &permit);
+        let (this, permit, witness) = (&*self, &permit, &self.record.witness());
         let mut replies = futures::stream::iter(requests.into_iter().take_while(|_| may_start()))
             .map(|request| async move {
                 let user = this.user.as_deref();
+                let entry = this.record.open(&request);
                 let reply = this
                     .cluster
-                    .send(permit, user, &this.observer, &request)
+                    .send(permit, user, &this.observer, witness, &request)
                     .await?;
+                entry.close(&reply);
                 Ok::<_, NotOwner>((request, reply))
             })
             .buffer_unordered(CONCURRENT_REQUESTS);
@@ -110,7 +119,10 @@ impl<'a, O: Outside> Sender<'a, O> {
             }
             self.env.note_activity();
         }
-        drop(replies);
+        drop((replies, renewals));
+        if let Some(message) = self.record.take_event() {
+            owned.event(Reason::ResourcesDeleted, &message);
+        }
         self.has_written |= sent
             .replies
             .iter()

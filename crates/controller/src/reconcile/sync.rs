@@ -13,13 +13,18 @@ use tiphys_reconcile::next::Next;
 use tiphys_reconcile::operation::{
     acknowledged, observation, refusal, request, wait_for_processor,
 };
-use tiphys_sync::{Action, Observation, Pair, Pause, Run, Step, StepResult, check_operation};
+use tiphys_reconcile::prune::{Doomed, apply_limit};
+use tiphys_reconcile::record::Origin;
+use tiphys_sync::{
+    Action, Observation, Pair, Pause, Reprieves, Run, Step, StepResult, check_operation,
+};
 
 use super::compare::compare;
 use super::env::{Env, Memory};
 use super::owned::OwnedApp;
 use super::scripts::{BUDGET, Scripts};
 use super::send::Sender;
+use super::siblings::inquire;
 use super::sync_env::Gathered;
 use crate::outside::{Cluster, Outside};
 
@@ -153,6 +158,8 @@ async fn carry_out<O: Outside>(
         Err(result) => return Ok(Some(result)),
     };
     let comparison = compare_visibly(env, owned, scope, run, memo).await?;
+    let reprieves = reprieves(env, &app, scope, run, &comparison).await?;
+    let origin = Origin::of_sync(run.state(), &comparison.revisions, &scope.cluster.server);
     let scripts = Scripts::new(env.outside(), &cache.script_turns);
     let observation = match observe(&cache.cluster, &scripts, &app, scope, run, comparison).await {
         Ok(observation) => observation,
@@ -160,9 +167,10 @@ async fn carry_out<O: Outside>(
     };
     let gathered = Gathered::new(&cache.cluster, scope, &scripts, observation.kinds()).await;
     let (sync_env, has_scripts) = (gathered.env(), gathered.has_scripts());
-    let mut sender = Sender::new(env, &app, permission.user)?;
+    let mut sender = Sender::new(env, &app, permission.user, origin)?;
     let delay = env.config().sync_wave_delay;
     let mut step = Step::new(&app, run, observation, &sync_env, delay, env.now().wall);
+    step.handle_reprieves(reprieves);
     loop {
         match scripts.run(has_scripts, || step.poll()).await {
             // What is done is stored as the wave goes on, so that no interruption loses much of it.
@@ -197,6 +205,33 @@ async fn carry_out<O: Outside>(
             Action::Stop(result) => return Ok(Some(result)),
         }
     }
+}
+
+/// What the sync must not simply prune: what others want, and what is too much for an automated one.
+async fn reprieves<O: Outside>(
+    env: &Env<O>,
+    app: &Application,
+    scope: &Scope,
+    run: &Run,
+    comparison: &Comparison,
+) -> Result<Reprieves, Interruption> {
+    let operation = &run.state().operation;
+    let Some(sync) = (operation.sync.as_ref()).filter(|it| it.prune && !run.is_terminating())
+    else {
+        return Ok(Reprieves::new());
+    };
+    let doomed = Doomed::by_sync(app, scope, comparison, sync.options());
+    let mut reprieves = inquire(env, app, scope, Some(comparison), &doomed).await?;
+    if operation.initiated_by.automated {
+        apply_limit(
+            app,
+            env.config().prune_limit,
+            comparison,
+            &doomed,
+            &mut reprieves,
+        );
+    }
+    Ok(reprieves)
 }
 
 /// Compares, and stores an operation that has not been stored yet if that takes a while.

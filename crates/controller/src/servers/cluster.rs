@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tiphys_argocd::ClusterSecret;
 use tiphys_client::{Catalog, Error, Observer, ResolveError, Resource};
-use tiphys_cluster::{CacheRules, Info, Keep, LiveCluster, LiveError, LiveObjects, Progress};
+use tiphys_cluster::{
+    CacheRules, Info, Keep, LiveCluster, LiveError, LiveObjects, Progress, Witness,
+};
 use tiphys_diff::Schema;
 use tiphys_object::{Gvk, Manifest, ObjectKey, Str};
 use tiphys_ownership::{ClusterPermit, NotOwner};
@@ -61,6 +63,10 @@ impl Cluster for LiveCluster {
         self.verify(instance, targets).await
     }
 
+    fn has_objects_of(&self, instance: &str) -> bool {
+        self.has_objects_of(instance)
+    }
+
     fn leaves_out(&self, key: &ObjectKey) -> bool {
         self.leaves_out(key)
     }
@@ -97,8 +103,10 @@ impl Cluster for LiveCluster {
         permit: &ClusterPermit,
         user: Option<&str>,
         observer: &Observer,
+        witness: &Witness,
         request: &Request,
     ) -> Result<Reply, NotOwner> {
-        exchange(&self.writer(user, Some(observer.clone())), permit, request).await
+        let writer = self.writer(user, Some(observer.clone()));
+        exchange(&writer.witnessed_by(witness.clone()), permit, request).await
     }
 }

@@ -61,10 +61,16 @@ async fn call(
                     .await?,
             ))
         }
+        Verb::HandOver { patch, .. } => Reply::Object(Some(
+            writer
+                .merge_patch(permit, gvk, namespace, name, patch)
+                .await?,
+        )),
         Verb::Delete {
             uid,
             resource_version,
             propagation,
+            ..
         } => {
             let preconditions = Preconditions {
                 uid: uid.clone(),

@@ -75,6 +75,14 @@ impl Cluster {
                 self.put(live);
                 Reply::Object(self.objects.get(key).cloned())
             }
+            (Verb::HandOver { patch, .. }, Some(mut live)) => {
+                if live.resource_version() != patch.resource_version() {
+                    return Reply::Conflict;
+                }
+                json_patch::merge(&mut live, patch);
+                self.put(live);
+                Reply::Object(self.objects.get(key).cloned())
+            }
             (
                 Verb::Delete {
                     uid,
@@ -90,6 +98,13 @@ impl Cluster {
                 }
                 self.effects.push(Effect::Deleted(live));
                 self.delete(key, now);
+                let is_inside =
+                    |it: &&ObjectKey| key.kind == "Namespace" && it.namespace == key.name;
+                for inside in Vec::from_iter(self.objects.keys().filter(is_inside).cloned()) {
+                    self.effects
+                        .extend(self.objects.get(&inside).cloned().map(Effect::Deleted));
+                    self.delete(&inside, now);
+                }
                 Reply::Deleted
             }
         }

@@ -112,6 +112,8 @@ pub struct Judge {
     attempts: BTreeMap<String, Attempt>,
     /// By Application: since when a request for a refresh or a termination has waited.
     requests: BTreeMap<String, Instant>,
+    /// By Application: the newest commit when its deletion was asked for.
+    pub deleted_at: BTreeMap<String, usize>,
 }
 
 struct Attempt {
@@ -178,7 +180,10 @@ impl Judge {
             .and_then(|name| scene.hub.application(name));
         if let Effect::Deleted(_) = effect {
             self.tally.deletions += 1;
-            if !object.is_hook() && app.is_some_and(|app| wants(app, object, scene.git)) {
+            let is_wanted = |app| {
+                wants(app, object, scene.git) || self.is_wanted_by_another(app, object, scene)
+            };
+            if !object.is_hook() && app.is_some_and(is_wanted) {
                 self.report(Violation::WantedDeleted(object.key().to_string()));
             }
             return;
@@ -208,6 +213,24 @@ impl Judge {
                 earlier.name().into(),
             ));
         }
+    }
+
+    /// Whether another Application has wanted it ever since the commit that `owner` goes by.
+    fn is_wanted_by_another(&self, owner: &Value, live: &Value, scene: Scene<'_>) -> bool {
+        let since = match owner["operation"].is_null() {
+            true => self.deleted_at.get(owner.name()).copied(),
+            false => synced_commit(owner),
+        };
+        let (head, mut all) = (scene.git.head(), scene.hub.applications());
+        all.any(|other| {
+            let has_it = |commit| {
+                (scene.git.folder(commit, path(other))).is_some_and(|it| lists(it, other, live))
+            };
+            other.name() != owner.name()
+                && !other.is_terminating()
+                && cluster_of(other) == cluster_of(owner)
+                && (since.unwrap_or(head)..=head).all(has_it)
+        })
     }
 
     /// A person has asked for a refresh or a termination.
@@ -328,7 +351,7 @@ fn path(app: &Value) -> &str {
 /// Where a manifest of the Application goes.
 pub fn key_in(app: &Value, manifest: &Value) -> ObjectKey {
     let mut key = manifest.key();
-    if key.namespace.is_empty() {
+    if key.namespace.is_empty() && key.kind != "Namespace" {
         key.namespace = app.str_at(&["spec", "destination", "namespace"]).into();
     }
     key

@@ -29,6 +29,11 @@ pub fn config_map(name: &str, value: &str) -> Value {
     object("v1", "ConfigMap", name, json!({"data": {"value": value}}))
 }
 
+#[cfg(test)]
+pub fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", name, json!({}))
+}
+
 fn template(image: &str) -> Value {
     json!({"spec": {"containers": [{"name": "main", "image": image}]}})
 }

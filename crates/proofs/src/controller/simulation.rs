@@ -152,6 +152,8 @@ impl Simulation {
     }
 
     pub fn delete(&self, name: &str) {
+        let head = self.world.state().git.head();
+        (self.world.state().judge.deleted_at.entry(name.into())).or_insert(head);
         self.edit(
             name,
             json!({"metadata": {"deletionTimestamp": self.world.now().time()}}),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tiphys_argocd::{Metadata, split_instance_name};
+use tiphys_argocd::{Metadata, instance_name, split_instance_name};
 use tiphys_object::Str;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -17,6 +17,10 @@ impl AppKey {
             namespace: metadata.namespace.as_str().into(),
             name: metadata.name.as_str().into(),
         }
+    }
+
+    pub fn instance(&self, controller_namespace: &str) -> String {
+        instance_name(&self.namespace, &self.name, controller_namespace)
     }
 
     /// From the name in an object's tracking metadata.

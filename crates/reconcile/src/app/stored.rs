@@ -1,6 +1,7 @@
 //! One version of an Application, as every replica keeps it.
 
 use std::ops::Deref;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use tiphys_argocd::Application;
@@ -8,12 +9,14 @@ use tiphys_object::Object;
 
 use super::excerpt::{Excerpt, Members, member};
 use super::summary::Summary;
+use crate::prune::Stake;
 
 /// The summary, and the compressed body.
 #[derive(Debug)]
 pub struct StoredApp {
     summary: Summary,
     body: Object,
+    stake: OnceLock<Box<Stake>>,
 }
 
 impl Deref for StoredApp {
@@ -39,6 +42,7 @@ impl StoredApp {
         Ok(Self {
             body: Object::from_json(&excerpt.metadata.without_managed_fields(json)),
             summary: Summary::of(excerpt),
+            stake: OnceLock::new(),
         })
     }
 
@@ -64,6 +68,12 @@ impl StoredApp {
                 message: format!("Application {} cannot be read: `{field}` has the wrong type or nests too deeply. Correct or remove that field.", self.key),
             }
         })
+    }
+
+    /// It is parsed once for all the Applications that are about to delete something.
+    pub fn stake(&self) -> &Stake {
+        let app = || self.parse().unwrap_or_else(|malformed| *malformed.readable);
+        self.stake.get_or_init(|| Box::new(Stake::of(&app())))
     }
 
     /// A reply to our own write can overtake the watch. Versions that are not numbers have no

@@ -11,6 +11,7 @@ use tiphys_argocd::{
 use tiphys_hydrator::Branch;
 use tiphys_object::{Digest, Manifest, Str};
 use tiphys_ownership::{AppHash, Destination};
+use tiphys_sync::HoldKind;
 
 use super::excerpt::Excerpt;
 use super::key::AppKey;
@@ -45,6 +46,9 @@ pub struct Summary {
     pub conditions: Box<[Str]>,
     /// The message of its `InvalidSpecError`, if that has kept it from being compared.
     pub refusal: Option<Box<str>>,
+
+    /// Why some of its deletions wait, if they do.
+    pub hold: Option<HoldKind>,
 
     pub is_refresh_requested: bool,
     /// The request has been pending since then, or for longer.
@@ -154,6 +158,9 @@ impl Summary {
             health: HealthStatus::parse(&status.health.status),
             conditions: (conditions.iter().map(|it| it.str_at(&["type"]).into())).collect(),
             refusal: refusal.map(|it| it.str_at(&["message"]).into()),
+            hold: (conditions.iter())
+                .filter_map(|it| HoldKind::of_message(it.str_at(&["message"])))
+                .max(),
             is_refresh_requested,
             refresh_requested_at: refresh_requested_at.flatten(),
             operation,

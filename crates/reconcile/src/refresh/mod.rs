@@ -19,6 +19,7 @@ pub use self::published::Published;
 pub use self::status::{changes_of_colour, local_manifests, revisions_to_compare};
 use crate::compare::{Comparison, Failure, Purpose, Request, Role};
 use crate::next::{Level, Next};
+use crate::prune::{self, Review};
 use crate::{Config, Now, Scope};
 
 /// How often, on average, a repo-server that does not answer is tried again.
@@ -52,6 +53,8 @@ impl Memory {
 /// and store what it [`Self::conclude`]s.
 pub struct Refresh {
     pub request: Request,
+    /// To be set from the comparison, before concluding.
+    pub prunes: Review,
     due: Due,
     /// The Application that was asked about.
     compared: Application,
@@ -72,6 +75,8 @@ pub struct Conclusion {
     pub app: Application,
     /// The message of the `OperationStarted` Event.
     pub started: Option<String>,
+    /// The messages of the `PrunesPutOff` Events.
+    pub put_off: Vec<String>,
     pub next: Next,
 }
 
@@ -96,6 +101,7 @@ impl Refresh {
         };
         Self {
             request,
+            prunes: Review::default(),
             due,
             compared: app.clone(),
             started_at: now.time(),
@@ -179,7 +185,10 @@ impl Refresh {
             let has_hooks = |kind| comparison.targets.delete_hooks(kind).next().is_some();
             match_hook_finalizers(&mut app.metadata, has_hooks);
         }
-        let (wait, started) = match automate(&mut app, comparison, scope, config, now) {
+        let (decision, is_followed_up) =
+            automate(&mut app, comparison, &self.prunes, scope, config, now);
+        let put_off = prune::report(&mut app, stored, &self.prunes, is_followed_up, now);
+        let (wait, started) = match decision {
             AutoSync::Idle => (None, None),
             AutoSync::Later(wait) => (Some(wait), None),
             AutoSync::Started { event } => (None, Some(event)),
@@ -189,17 +198,30 @@ impl Refresh {
         }
         let wait = wait.or(retry_after(comparison, spread));
         let next = wait.map_or_else(Next::default, |it| Next::refresh_after(it, Level::Target));
-        Some(Conclusion { app, started, next })
+        let poll = self
+            .prunes
+            .poll()
+            .map(|it| Next::refresh_after(it, Level::Live));
+        let next = next.and(poll.unwrap_or_default());
+        Some(Conclusion {
+            app,
+            started,
+            put_off,
+            next,
+        })
     }
 }
 
+/// Also tells whether the decision is about prunes that were put off.
 fn automate(
     app: &mut Application,
     comparison: &Comparison,
+    prunes: &Review,
     scope: &Scope,
     config: &Config,
     now: Now,
-) -> AutoSync {
+) -> (AutoSync, bool) {
+    let put_off = prunes.keys();
     let window = (scope.project).permits_sync(app, Trigger::Automated, now.time());
     let input = AutoSyncInput {
         now: now.wall,
@@ -211,6 +233,7 @@ fn automate(
             .next()
             .is_none(),
         undiscovered_api: comparison.undiscovered_api.as_deref(),
+        put_off: &put_off,
         self_heal: config.self_heal,
     };
     // A time-out must not run while the sync waits for a processor, so its first step starts it.
@@ -218,10 +241,11 @@ fn automate(
         .sync_timeout
         .map(|_| app.status.operation_state.clone());
     let decision = auto_sync(app, input);
+    let follow_up = prune::follow_up(app, prunes, comparison, input.window_is_open, now);
     if let Some(last) = last {
         app.status.operation_state = last;
     }
-    decision
+    follow_up.map_or((decision, false), |it| (it, true))
 }
 
 /// Whether it was transient, if the render failed.

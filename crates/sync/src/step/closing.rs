@@ -12,7 +12,7 @@ use super::observe::{QUICK_POLL, progress_of};
 use super::task::Task;
 use super::{Flow, Id, Stage, Step};
 use crate::request::Confirmed;
-use crate::{HOOK_STAMP, Pause, StepResult, Verb};
+use crate::{Cause, HOOK_STAMP, Pause, StepResult, Verb};
 
 const TERMINATED: &str = "Terminated";
 
@@ -137,7 +137,8 @@ impl Step<'_> {
             }
         };
         let must_go = is_due && live.is_hook() && !live.is_terminating();
-        (seen.release()).or_else(|| must_go.then(|| seen.delete(self.propagation())))
+        (seen.release())
+            .or_else(|| must_go.then(|| seen.delete(self.propagation(), Cause::HookCleanup)))
     }
 
     pub(super) fn await_progress(&self, ids: &[Id], pause: Pause) -> StepResult {

@@ -24,10 +24,10 @@ use tiphys_object::{Gvk, Manifest};
 
 use self::closing::HookCleanup;
 use self::plan::Planner;
-pub use self::plan::managed_namespace;
+pub use self::plan::{is_prunable, managed_namespace};
 pub use self::supersede::NewerCommit;
 use self::task::Task;
-use crate::{Reply, Request, Run, StepResult, SyncEnv, Verb, refuse_invalid};
+use crate::{Reply, Reprieves, Request, Run, StepResult, SyncEnv, Verb, refuse_invalid};
 
 /// A desired object and its live counterpart. At least one of them exists.
 #[derive(Clone, Debug, Default)]
@@ -112,6 +112,7 @@ pub struct Step<'a> {
     stage: Stage,
     /// Why nothing may be pruned now.
     prune_hold: Option<String>,
+    reprieves: Reprieves,
     newer: Option<NewerCommit>,
     wave_delay: Duration,
     now: Timestamp,
@@ -161,10 +162,16 @@ impl<'a> Step<'a> {
             stage,
             prune_hold: (observation.undiscovered_api)
                 .map(|api| format!("ignored ({})", crate::message::undiscovered(&api))),
+            reprieves: Reprieves::new(),
             newer: None,
             wave_delay,
             now,
         }
+    }
+
+    /// Keeps the step from pruning these. Call it before the first poll.
+    pub fn handle_reprieves(&mut self, reprieves: Reprieves) {
+        self.reprieves = reprieves;
     }
 
     pub fn poll(&mut self) -> Action {

@@ -12,7 +12,7 @@ use super::closing::HookCleanup;
 use super::task::{Task, Work};
 use super::{Flow, Id, Stage, Step, admit, order};
 use crate::request::{Confirmed, Live};
-use crate::{Pause, StepResult, SyncEnv, Verb};
+use crate::{HoldKind, Pause, StepResult, SyncEnv, Verb};
 
 /// The cache reports changes to what is awaited. This is only a safety net.
 pub(super) const SLOW_POLL: Pause = Pause::Watch(Duration::from_secs(60));
@@ -128,7 +128,10 @@ impl Step<'_> {
         self.each(&applies, |step, id| step.apply_verb(id, true))?;
         if self.sync.dry_run {
             for id in self.select(|task| task.is_prune() && task.is_pending()) {
-                match self.reason_to_spare(&self.tasks[id]).map(str::to_owned) {
+                match self
+                    .reason_to_spare(&self.tasks[id])
+                    .or_else(|| self.handed_over(&self.tasks[id]))
+                {
                     Some(reason) => self.tasks[id].report(ResultCode::PruneSkipped, reason),
                     None => self.tasks[id].report(ResultCode::Pruned, "pruned (dry run)"),
                 }
@@ -177,7 +180,8 @@ impl Step<'_> {
         })?;
         let lingering = self.narrow(pruned, |task| {
             matches!(task.subject.live, Live::Failed(_))
-                || task.subject.object().is_some_and(Value::is_terminating)
+                || (task.subject.object())
+                    .is_some_and(|it| it.is_terminating() && !is_held_child(it))
         });
         if !lingering.is_empty() {
             return Continue(Stage::Pausing(self.await_deletion(&lingering)));
@@ -230,6 +234,14 @@ impl Step<'_> {
             false => Stage::Closing(outcome, HookCleanup::Nothing),
         }
     }
+}
+
+/// A child Application whose cascade waits for another. That may take a commit to this very parent.
+fn is_held_child(live: &Value) -> bool {
+    let mut conditions = live.list_at(&["status", "conditions"]).iter();
+    live.is_kind("argoproj.io", "Application")
+        && conditions
+            .any(|it| HoldKind::of_message(it.str_at(&["message"])) == Some(HoldKind::InUse))
 }
 
 pub(super) fn success(message: &str) -> Stage {

@@ -89,9 +89,16 @@ fn mirror_prune_waves(tasks: &mut [Task]) {
 fn defer_prunes(tasks: &mut [Task], all: bool) {
     let in_sync = tasks.iter().filter(|task| task.phase == SyncPhase::Sync);
     let last_wave = in_sync.fold(0, |last, task| task.wave.max(last));
+    // A renamed child must exist before the old one's cascade asks who wants its objects.
+    let is_child = |task: &Task| task.subject.key.is_kind("argoproj.io", "Application");
+    let adds_a_child = (tasks.iter())
+        .any(|task| is_child(task) && !task.is_prune() && task.subject.object().is_none());
     for task in tasks.iter_mut().filter(|task| task.is_prune()) {
         let live = task.subject.object();
-        if all || live.is_some_and(|live| live.sync_options().has("PruneLast=true")) {
+        if all
+            || adds_a_child && is_child(task)
+            || live.is_some_and(|live| live.sync_options().has("PruneLast=true"))
+        {
             task.wave = last_wave.saturating_add(1);
         }
     }

@@ -192,7 +192,7 @@ fn bare_namespace(name: &str) -> Value {
 
 /// Whether `live`, which no manifest asks for, is this Application's to prune. It is asked of the
 /// cached object, and again of the object that is about to be deleted.
-pub(super) fn is_prunable(live: &Value, app: &Application, tracker: Tracker) -> bool {
+pub fn is_prunable(live: &Value, app: &Application, tracker: Tracker) -> bool {
     let is_managed_namespace = app.spec.managed_namespace_metadata().is_some()
         && live.is_kind("", "Namespace")
         && live.name() == app.spec.destination.namespace;

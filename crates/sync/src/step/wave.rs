@@ -11,13 +11,13 @@ use tiphys_argocd::{
 use tiphys_object::Manifest;
 
 use super::closing::HookCleanup;
-use super::observe::{ALL_TASKS_RUN, SLOW_POLL, success};
+use super::observe::{ALL_TASKS_RUN, QUICK_POLL, SLOW_POLL, success};
 use super::plan::is_prunable;
 use super::task::Task;
 use super::{Action, Flow, Id, Stage, Step};
 use crate::request::{Confirmed, Live};
 use crate::run::until;
-use crate::{HOOK_STAMP, Pause, Propagation, StepResult, Verb};
+use crate::{Cause, HOOK_STAMP, Pause, Propagation, Reprieve, StepResult, Verb};
 
 impl Step<'_> {
     pub(super) fn run_wave(&mut self, wave: Vec<Id>) -> Flow<Stage> {
@@ -86,6 +86,17 @@ impl Step<'_> {
         let any = |step: &Self, is: fn(&Task) -> bool| wave.iter().any(|id| is(&step.tasks[*id]));
 
         let prunes = pending(self, Task::is_prune);
+        let undecided = self.narrow(prunes.clone(), |task| {
+            self.reprieve(task) == Some(&Reprieve::Undecided)
+        });
+        if !undecided.is_empty() {
+            let message = self.progress(
+                "other applications to be rendered before pruning",
+                &undecided,
+            );
+            let pause = QUICK_POLL;
+            return Continue(Some(StepResult::Waiting { message, pause }));
+        }
         let unconfirmed = self.narrow(prunes.clone(), |task| self.lacks_confirmation(task));
         if !unconfirmed.is_empty() {
             let message = self.progress("pruning confirmation of", &unconfirmed);
@@ -128,36 +139,67 @@ impl Step<'_> {
         own.or_else(|| self.sync.options().value("Prune"))
     }
 
-    pub(super) fn reason_to_spare(&self, task: &Task) -> Option<&str> {
+    fn reprieve(&self, task: &Task) -> Option<&Reprieve> {
+        self.reprieves.get(&task.subject.key)
+    }
+
+    pub(super) fn reason_to_spare(&self, task: &Task) -> Option<String> {
         if !self.sync.prune {
-            Some("ignored (requires pruning)")
+            Some("ignored (requires pruning)".into())
         } else if self.prune_option(task) == Some("false") {
-            Some("ignored (no prune)")
+            Some("ignored (no prune)".into())
+        } else if let (None, Some(Reprieve::PutOff(hold))) = (&self.prune_hold, self.reprieve(task))
+        {
+            Some(hold.as_result())
         } else {
-            self.prune_hold.as_deref()
+            self.prune_hold.clone()
         }
+    }
+
+    /// Stock's CLI takes a skipped prune for a failure, unless its message has `no prune`.
+    pub(super) fn handed_over(&self, task: &Task) -> Option<String> {
+        let Reprieve::HandOver(heir) = self.reprieve(task)? else {
+            return None;
+        };
+        Some(format!("ignored (no prune): left to {}", heir.shown))
     }
 
     fn lacks_confirmation(&self, task: &Task) -> bool {
         self.sync.prune
+            && self.reprieve(task).is_none()
             && self.prune_option(task) == Some("confirm")
             && !self.app.approves_deletion_since(self.run.state.started_at)
     }
 
     fn prune(&mut self, id: Id) -> Option<Verb> {
         let task = &self.tasks[id];
-        let (status, message) = match (task.subject.confirmed(), self.reason_to_spare(task)) {
+        let (reason, handed_over) = (self.reason_to_spare(task), self.handed_over(task));
+        let (status, message) = match (task.subject.confirmed(), reason.as_deref()) {
             (Confirmed::Absent | Confirmed::Deleted, _) => (ResultCode::Pruned, "pruned"),
             (Confirmed::Failed(error), _) => (ResultCode::SyncFailed, error.message.as_str()),
             (_, Some(reason)) => (ResultCode::PruneSkipped, reason),
             (Confirmed::Unread, None) => return Some(Verb::Read),
+            (Confirmed::Present(seen), None)
+                if handed_over.is_some()
+                    && self.env.tracker.other_owner(seen.object()).is_some() =>
+            {
+                (
+                    ResultCode::PruneSkipped,
+                    handed_over.as_deref().unwrap_or_default(),
+                )
+            }
             (Confirmed::Present(seen), None) => {
                 if !is_prunable(seen.object(), self.app, self.env.tracker) {
                     self.tasks[id].is_dropped = true;
                     return None;
                 }
                 if !seen.object().is_terminating() {
-                    return Some(seen.delete(self.propagation()));
+                    return Some(match self.reprieve(task) {
+                        Some(Reprieve::HandOver(heir)) => {
+                            seen.hand_over(heir, self.env.tracker.tracking)
+                        }
+                        _ => seen.delete(self.propagation(), Cause::Prune),
+                    });
                 }
                 (ResultCode::Pruned, "pruned")
             }
@@ -225,7 +267,7 @@ impl Step<'_> {
             self.tasks[id].note(Some(OperationPhase::Error), message);
             return None;
         }
-        (seen.release()).or_else(|| Some(seen.delete(self.propagation())))
+        (seen.release()).or_else(|| Some(seen.delete(self.propagation(), Cause::HookRerun)))
     }
 
     /// Whether `live` was created for this task by a controller that did not live to store that.

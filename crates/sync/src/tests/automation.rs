@@ -51,6 +51,7 @@ fn input(world: &World) -> AutoSyncInput<'static> {
         window_is_open: true,
         revisions_may_differ: true,
         renders_nothing: world.git.is_empty(),
+        put_off: &[],
         self_heal: SelfHeal::default(),
     }
 }

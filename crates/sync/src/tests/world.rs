@@ -116,6 +116,7 @@ pub struct World {
     /// The run of a step that was cut off from the hub.
     pub unstored: Option<Run>,
     pub newer: Option<NewerCommit>,
+    pub reprieves: Reprieves,
     version: u64,
 }
 
@@ -156,6 +157,7 @@ impl World {
             loses_the_hub: false,
             unstored: None,
             newer: None,
+            reprieves: Reprieves::new(),
             version: 0,
         }
     }
@@ -308,6 +310,7 @@ impl World {
             Ok(_) => {
                 let delay = Duration::from_secs(2);
                 let mut step = Step::new(&app, &mut run, self.observe(), &world, delay, now);
+                step.handle_reprieves(self.reprieves.clone());
                 if let Some(newer) = self.newer.clone() {
                     step.handle_newer_commit(newer);
                 }
@@ -362,6 +365,7 @@ impl World {
             live: self.cached_roots().cloned().collect(),
             unlisted: self.unlisted.clone(),
             targets: self.git.clone(),
+            reprieves: self.reprieves.clone(),
             spared: (Inventory::last_synced(&app)
                 .filter(|key| self.excluded.contains(&key.group_kind())))
             .collect(),
@@ -565,6 +569,13 @@ impl World {
             (Verb::SetFinalizers { finalizers, .. }, Some(_)) => {
                 self.edit(&name, json!({"metadata": {"finalizers": finalizers}}));
                 ("release", Reply::Object(self.live(&name).cloned()))
+            }
+            (Verb::HandOver { patch, .. }, Some(live)) => {
+                if patch.resource_version() != live.resource_version() {
+                    return Ok(Reply::Conflict);
+                }
+                self.edit(&name, patch.clone());
+                ("hand over", Reply::Object(self.live(&name).cloned()))
             }
             (Verb::Delete { .. }, Some(_)) => {
                 self.edit(&name, json!({"metadata": {"deletionTimestamp": self.now}}));

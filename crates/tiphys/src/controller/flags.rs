@@ -82,6 +82,14 @@ pub struct Work {
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_SYNC_TIMEOUT")]
     pub sync_timeout: u32,
+    /// The share of an Application's objects that an automated sync may prune; 100 for all
+    #[arg(
+        long,
+        value_name = "PERCENT",
+        default_value_t,
+        env = "TIPHYS_PRUNE_LIMIT"
+    )]
+    pub prune_limit: tiphys_reconcile::prune::PruneLimit,
     /// Store each resource's health in the Application
     #[arg(long, env = "ARGOCD_APPLICATION_CONTROLLER_PERSIST_RESOURCE_HEALTH")]
     pub persist_resource_health: bool,

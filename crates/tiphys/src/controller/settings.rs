@@ -40,6 +40,7 @@ impl Flags {
                 },
                 None => SelfHeal::Fixed(seconds(work.self_heal_timeout_seconds)),
             },
+            prune_limit: work.prune_limit,
             sync_timeout: unless_zero(work.sync_timeout),
             sync_wave_delay: (env.number("ARGOCD_SYNC_WAVE_DELAY", ..))
                 .map_or(default.sync_wave_delay, seconds),

@@ -13,6 +13,18 @@ tests:
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
 
+  - name: held deletions fire unless they end by themselves
+    interval: 1m
+    input_series:
+      - {series: 'tiphys_app_deletions_held{namespace="a",name="web",reason="limit"}', values: 1x10}
+      - {series: 'tiphys_app_deletions_held{namespace="a",name="api",reason="unknown"}', values: 1x10}
+    alert_rule_test:
+      - alertname: TiphysDeletionsHeld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, name: web, reason: limit}
+            exp_annotations: {summary: Deletions of web wait for a person (limit).}
+
   - name: a controller that was never scraped
     alert_rule_test:
       - alertname: TiphysNoController

@@ -17,6 +17,7 @@ mod newer;
 mod ownership;
 mod page;
 mod placement;
+mod prunes;
 mod repositories;
 mod stock_cli;
 mod syncs;

@@ -155,6 +155,7 @@ fn each_application_is_exported_by_its_owner_only_and_the_shipped_queries_find_t
     // These exist only while something is amiss.
     let mut known = BTreeSet::from(
         [
+            "tiphys_app_deletions_held",
             "tiphys_cluster_object_changes_per_second",
             "tiphys_fleet_stale_applications",
             "tiphys_fleet_unowned_applications",

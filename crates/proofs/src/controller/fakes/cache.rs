@@ -223,6 +223,11 @@ impl Cluster for FakeCache {
         })
     }
 
+    fn has_objects_of(&self, instance: &str) -> bool {
+        let view = &self.shared.known.lock().view;
+        !view.objects_of(instance, [].iter()).is_empty()
+    }
+
     fn leaves_out(&self, _: &ObjectKey) -> bool {
         false
     }
@@ -261,6 +266,7 @@ impl Cluster for FakeCache {
         permit: &ClusterPermit,
         _: Option<&str>,
         _: &Observer,
+        _: &tiphys_cluster::Witness,
         request: &Request,
     ) -> Result<Reply, NotOwner> {
         let shared = &self.shared;

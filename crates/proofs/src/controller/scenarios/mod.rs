@@ -2,5 +2,7 @@
 
 mod availability;
 mod load;
+mod prunes;
 mod seeded;
+mod sharing;
 mod waits;

@@ -1,0 +1,155 @@
+//! What is kept from a prune or a cascade, and the record of what is not, on real servers.
+
+use tiphys_sandbox::*;
+
+use crate::support::{config_map, tiphys};
+
+const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, \
+    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+
+/// No garbage collector runs here, so a foreground delete would never end.
+fn in_the_background() -> Value {
+    json!({
+        "metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io/background"]},
+        "spec": {"syncPolicy": {
+            "automated": {"prune": true},
+            "syncOptions": ["PrunePropagationPolicy=background"],
+        }},
+    })
+}
+
+fn wait_for_condition(argo: &Argo, name: &str, words: &str) -> Result<Value> {
+    let has_it = |app: &Value| app["status"]["conditions"].to_string().contains(words);
+    argo.applications().wait(name, words, has_it)
+}
+
+fn is_tracked_by(object: &Value, name: &str) -> bool {
+    let id = &object["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"];
+    id.as_str()
+        .is_some_and(|id| id.starts_with(&format!("{name}:")))
+}
+
+#[test]
+fn what_another_application_wants_outlives_a_prune_and_a_cascade() -> Result<()> {
+    let argo = Argo::start()?;
+    let repo = GitRepo::new(argo.sandbox())?;
+    repo.commit([
+        (
+            "a/namespace.yaml",
+            "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}".into(),
+        ),
+        ("a/claim.yaml", CLAIM.into()),
+        ("a/own.yaml", config_map("own", "1")),
+        ("a/shared.yaml", config_map("shared", "1")),
+        ("b/shared.yaml", config_map("shared", "1")),
+    ])?;
+    let _controller = argo.controller(&tiphys()).start()?;
+    (argo
+        .application("a", &repo, "a", IN_CLUSTER, "shop")
+        .with(&in_the_background()))
+    .create()?;
+    argo.wait_synced("a")?;
+    (argo
+        .application("b", &repo, "b", IN_CLUSTER, "shop")
+        .by_name("in-cluster"))
+    .create()?;
+    argo.refresh("b")?;
+    let claims = argo.api().objects("v1", "PersistentVolumeClaim", "shop");
+    let maps = argo.api().objects("v1", "ConfigMap", "shop");
+    let namespaces = argo.api().objects("v1", "Namespace", "");
+    let uid = claims.get("data")?["metadata"]["uid"].clone();
+
+    repo.remove("a/claim.yaml")?;
+    repo.commit([("b/claim.yaml", CLAIM)])?;
+    argo.refresh("a")?;
+    let claim = claims.wait("data", "handed over", |it| is_tracked_by(it, "b"))?;
+    assert_eq!(claim["metadata"]["uid"], uid);
+
+    argo.applications().delete("a")?;
+    wait_for_condition(&argo, "a", "objects of application argocd/b")?;
+    assert!(is_tracked_by(&maps.get("shared")?, "b") && maps.find("own")?.is_none());
+    assert_eq!(argo.refresh("b")?["status"]["sync"]["status"], "Synced");
+    let deleted = argo
+        .hub()
+        .audit()
+        .events(|it| it.verb == "delete" && it.user != "admin")?;
+    let deleted = deleted.iter().filter(|it| it.namespace == "shop");
+    assert_eq!(Vec::from_iter(deleted.map(|it| it.name.as_str())), ["own"]);
+
+    argo.cli(&["app", "confirm-deletion", "a"])?.success()?;
+    namespaces.wait("shop", "terminating", |it| {
+        it["status"]["phase"] == "Terminating"
+    })?;
+    Ok(())
+}
+
+#[test]
+fn a_mass_prune_waits_for_a_person_and_every_deletion_is_on_record() -> Result<()> {
+    let argo = Argo::start()?;
+    argo.api().create_namespace("shop")?;
+    let repo = GitRepo::new(argo.sandbox())?;
+    let secret = |name: &str, value: &str| {
+        let annotations = json!({"argocd.argoproj.io/sync-options": "Force=true"});
+        let metadata = json!({"name": name, "annotations": annotations});
+        let secret = json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": metadata,
+            "immutable": true, "stringData": {"password": value},
+        });
+        (format!("{name}.json"), secret.to_string())
+    };
+    repo.commit((0..12).map(|it| secret(&format!("s{it}"), "hunter2")))?;
+    let controller = argo.controller(&tiphys()).start()?;
+    (argo
+        .application("web", &repo, ".", IN_CLUSTER, "shop")
+        .with(&in_the_background()))
+    .create()?;
+    argo.wait_synced("web")?;
+    let secrets = argo.api().objects("v1", "Secret", "shop");
+    let before = secrets.list()?;
+
+    (1..12).try_for_each(|it| repo.remove(format!("s{it}.json")))?;
+    let revision = repo.commit([secret("s0", "hunter3")])?;
+    argo.refresh("web")?;
+    wait_for_condition(&argo, "web", "from 12 objects to 1")?;
+    assert_eq!(secrets.list()?.len(), 12);
+    wait_until("the metric", || {
+        let metrics = controller.get("/metrics")?.body;
+        let mut gauges = metrics
+            .lines()
+            .filter(|it| it.starts_with("tiphys_app_deletions_held"));
+        Ok(gauges.any(|it| it.contains("reason=\"limit\"") && it.ends_with(" 1")))
+    })?;
+
+    let options = ["PrunePropagationPolicy=background"];
+    argo.sync("web", &json!({"prune": true, "syncOptions": options}))?;
+    (argo.applications()).wait("web", "clear", |it| it["status"]["conditions"].is_null())?;
+    assert_eq!(secrets.list()?.len(), 1);
+
+    let log = controller.log();
+    for secret in &before {
+        let uid = secret["metadata"]["uid"].as_str().unwrap_or_default();
+        let lines = Vec::from_iter(log.lines().filter(|it| it.contains(uid)));
+        let cause = if secret["metadata"]["name"] == "s0" {
+            "replace"
+        } else {
+            "prune"
+        };
+        let facts = ["argocd/web", IN_CLUSTER, &revision, "initiator", cause];
+        assert!(
+            matches!(lines[..], [first, last] if first.contains("Deleting") && last.contains("Deleted"))
+                && lines
+                    .iter()
+                    .all(|line| facts.iter().all(|it| line.contains(it))),
+            "{lines:#?}"
+        );
+    }
+    assert!(!log.contains("hunter") && !log.contains("aHVudGVy"));
+    let events = argo.api().objects("v1", "Event", argo.namespace());
+    wait_until("the Events", || {
+        let of = |reason| events.list_where(&format!("fieldSelector=reason={reason}"));
+        let deleted = json!(of("ResourcesDeleted")?).to_string();
+        Ok(of("PrunesPutOff")?.len() == 1
+            && deleted.contains("Secret shop/s0 (replace)")
+            && deleted.matches("(prune)").count() == 11)
+    })
+}
