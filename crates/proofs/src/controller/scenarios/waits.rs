@@ -110,9 +110,10 @@ fn a_gap_to_the_hub_in_a_long_wave_does_not_run_a_forced_job_twice() {
         assert_eq!(story(None, 1, moment, Some(Trouble::HubDown)), Ok(()));
         assert_eq!(story(None, 2, moment, Some(Trouble::CutOff(0))), Ok(()));
     }
+    // As little as 2 ms may lie between the Job's creation and the write that stores it.
     let crashes = |bug| {
         (990..1_100)
-            .step_by(10)
+            .step_by(2)
             .find_map(|it| story(bug, 1, it, None).err())
     };
     assert_eq!(crashes(None), None);
