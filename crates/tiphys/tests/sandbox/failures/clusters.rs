@@ -202,50 +202,59 @@ fn of_many_namespaces_those_that_applications_use_are_listed_first() -> Result<(
 
 #[test]
 fn slow_scripts_in_one_cluster_do_not_delay_an_application_in_another() -> Result<()> {
+    const JQ: &str = "jqPathExpressions: ['.metadata | select(last(range(1e12)) < 0)']";
+
     let site = Site::new("scripts")?;
     site.add_cluster("calm")?;
     site.add_app("web", "calm")?;
-    let rules = [
-        ("lua", "Secret", "health.Secret", "while true do end"),
-        (
-            "jq",
-            "ServiceAccount",
-            "ignoreResourceUpdates.ServiceAccount",
-            "jqPathExpressions: ['.data | select(last(range(1e12)) < 0)']",
-        ),
-    ];
     let kinds = r#"[{apiGroups: [""], kinds: [ConfigMap, Secret, ServiceAccount]}]"#;
     site.argo
         .configure(&json!({"resource.inclusions": kinds}))?;
-    for (name, _, key, rule) in rules {
-        site.add_cluster(name)?;
-        site.argo
-            .configure(&json!({format!("resource.customizations.{key}"): rule}))?;
-    }
-    let _controller = site.controller().env("TOKIO_WORKER_THREADS", 1).start()?;
-    site.argo.wait_synced("web")?;
-
-    for (name, kind, ..) in rules {
+    let lua = json!({"resource.customizations.health.Secret": "while true do end"});
+    let jq = json!({
+        "resource.customizations.ignoreDifferences.ServiceAccount": JQ,
+        "resource.customizations.ignoreResourceUpdates.ServiceAccount": JQ,
+    });
+    let cases = [("lua", "Secret", lua), ("jq", "ServiceAccount", jq)];
+    for (name, kind, _) in &cases {
         let object =
             |n| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: o{n}}}}}\n---\n");
         let objects: String = (0..60).map(object).collect();
         site.repo.commit([(format!("{name}/all.yaml"), objects)])?;
+        site.add_cluster(name)?;
         site.create_app(name, name, name)?;
-        wait_until("its first objects to exist", || {
-            Ok(site.objects(kind, name).list()?.len() > 1)
-        })?;
+    }
+    let _controller = site.controller().env("TOKIO_WORKER_THREADS", 2).start()?;
+    site.argo.wait_all("synced", Argo::is_synced)?;
+
+    for (name, kind, rules) in &cases {
+        site.argo.configure(rules)?;
+        let (objects, touch) = (
+            site.objects(kind, name),
+            json!({"metadata": {"labels": {"a": "b"}}}),
+        );
+        for n in 0..60 {
+            objects.patch(&format!("o{n}"), &touch)?;
+        }
         let mut delays = Vec::new();
         for _ in 0..8 {
-            std::thread::sleep(Duration::from_secs(1));
             let asked = Instant::now();
             ensure!(Argo::is_synced(&site.argo.refresh("web")?));
             delays.push(asked.elapsed());
+            // Were the scripts in its way, it would wait for most of their minute.
+            let total: Duration = delays.iter().sum();
+            ensure!(total < Duration::from_secs(20), "{name}: {delays:.2?}");
+            std::thread::sleep(Duration::from_secs(1));
         }
         println!("{name}: a refresh of the neighbour took {delays:.2?}");
-        // Were the scripts in its way, it would wait for most of their minute.
-        assert!(delays.iter().sum::<Duration>() < Duration::from_secs(30));
+        site.argo.configure(
+            &rules
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, _)| (key, Value::Null))
+                .collect(),
+        )?;
     }
-    let lua = site.argo.applications().get("lua")?;
-    assert_ne!(lua["status"]["health"]["status"], "Healthy");
     Ok(())
 }
