@@ -9,6 +9,7 @@ use tiphys_client::{Catalog, Error, ResolveError, Resource};
 use tiphys_object::{Gvk, Object, ObjectKey, Str};
 use tiphys_tree::{LiveObject, Node, may_be_claimed};
 
+use super::entry::Depth;
 use super::queue::Priority;
 use super::state::{Answer, Cache, Effect, LIST_STALL};
 use super::watch::{Outage, RECONNECT_WAIT, Unlisted, WatchState};
@@ -142,7 +143,7 @@ impl Cache {
             key.name.is_empty() && self.watch_over(key).is_some_and(|it| it.1.is_listing())
         }));
         required.dedup_by_key(|key| (&key.group, &key.kind, &key.namespace));
-        required.iter().for_each(|key| self.need(key));
+        required.iter().for_each(|key| self.need(key, now));
 
         let deadlines = required.iter().filter_map(|key| self.wait_for(key, query));
         let deadline = deadlines.min().or_else(|| {
@@ -190,7 +191,7 @@ impl Cache {
     }
 
     /// Puts an object's watch first in the queue and the rest of its namespace next.
-    fn need(&mut self, object: &ObjectKey) {
+    fn need(&mut self, object: &ObjectKey, now: Instant) {
         let Some((key, watch)) = self.watch_over(object) else {
             return;
         };
@@ -201,7 +202,15 @@ impl Cache {
         if let Some(watch) = self.watches.get_mut(&key)
             && !std::mem::replace(&mut watch.is_needed, true)
         {
-            self.queue.raise(Priority::Needed, |other| *other == key);
+            let is_waiting = self.queue.is_waiting(&key);
+            if is_waiting && watch.is_listing() && watch.depth == Depth::Metadata {
+                // A list of metadata would find the Application's objects, and have to be repeated.
+                watch.depth = Depth::AsNeeded;
+                let resource = watch.resource.clone();
+                self.start_watch(key.clone(), resource, now);
+            } else if is_waiting {
+                self.enqueue(&key);
+            }
             if self.used_namespaces.insert(key.namespace.clone()) {
                 (self.queue).raise(Priority::UsedNamespace, |it| it.namespace == key.namespace);
             }

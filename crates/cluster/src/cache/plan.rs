@@ -186,7 +186,7 @@ impl Cache {
         }
     }
 
-    fn start_watch(&mut self, key: WatchKey, resource: Resource, now: Instant) {
+    pub(super) fn start_watch(&mut self, key: WatchKey, resource: Resource, now: Instant) {
         let before = self.watches.remove(&key);
         let before = before.as_ref();
         let depth = self.depth_for(&key, before);

@@ -17,6 +17,8 @@ pub(super) enum Priority {
     Other,
 }
 
+const PRIORITIES: [Priority; 3] = [Priority::Needed, Priority::UsedNamespace, Priority::Other];
+
 #[derive(Default)]
 pub(super) struct ListQueue {
     waiting: BTreeSet<(Priority, WatchKey)>,
@@ -34,7 +36,7 @@ impl ListQueue {
 
     pub fn remove(&mut self, key: &WatchKey) {
         self.running.remove(key);
-        for priority in [Priority::Needed, Priority::UsedNamespace, Priority::Other] {
+        for priority in PRIORITIES {
             self.waiting.remove(&(priority, key.clone()));
         }
     }
@@ -55,6 +57,10 @@ impl ListQueue {
         let (_, key) = self.waiting.pop_first()?;
         self.running.insert(key.clone());
         Some(key)
+    }
+
+    pub fn is_waiting(&self, key: &WatchKey) -> bool {
+        (PRIORITIES.into_iter()).any(|priority| self.waiting.contains(&(priority, key.clone())))
     }
 
     pub fn is_running(&self, key: &WatchKey) -> bool {

@@ -353,6 +353,7 @@ fn with_many_namespaces_an_application_waits_for_its_own_lists_only() {
     assert_eq!(world.look(&target), "wait");
     let [own] = world.lists_started().try_into().unwrap();
     assert!(own.covers(&target[0]));
+    assert_eq!(world.cache.watches[&own].depth, Depth::AsNeeded);
     world.list(&own, &[]);
     assert_eq!(world.look(&target), "");
 

@@ -22,6 +22,8 @@ pub struct Setup {
     pub requests_a_second: f64,
     /// The time-out of one render.
     pub render_timeout: Duration,
+    /// How long a cache that is ready takes to list what Applications use, as with many namespaces.
+    pub listing_time: Duration,
     /// How long a Deployment takes to roll out, and a Job to run.
     pub workload_time: Duration,
     /// How long a deleted object with a finalizer of its own takes to go.
@@ -43,6 +45,7 @@ impl Default for Setup {
             method: Method::Balanced,
             requests_a_second: 50.0,
             render_timeout: seconds(60),
+            listing_time: Duration::ZERO,
             workload_time: seconds(3),
             finalizer_time: seconds(10),
             answer_within: seconds(20),

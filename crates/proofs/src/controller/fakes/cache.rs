@@ -8,7 +8,7 @@ use serde_json::Value;
 use tiphys_argocd::ClusterSecret;
 use tiphys_client::{Catalog, Error, Observer, ResolveError, Resource, guard};
 use tiphys_cluster::{
-    CacheRules, Change, Info, Keep, LiveError, LiveObjects, Outage, Progress, Sink,
+    CacheRules, Change, Info, Keep, LiveError, LiveObjects, Outage, Progress, Sink, Unlisted,
 };
 use tiphys_controller::Cluster;
 use tiphys_diff::Schema;
@@ -40,7 +40,7 @@ pub struct FakeCache {
     shared: Arc<Shared>,
     reads: RateLimit,
     writes: RateLimit,
-    _watch: AbortOnDropHandle<()>,
+    _watch: AbortOnDropHandle<((), ())>,
 }
 
 struct Shared {
@@ -50,6 +50,7 @@ struct Shared {
     known: Mutex<Known>,
     /// Cancelled once the first list has ended or failed.
     listed: CancellationToken,
+    opened_at: Instant,
 }
 
 #[derive(Default)]
@@ -76,14 +77,16 @@ impl FakeCache {
         };
         let (reads, writes) = (limit(), limit());
         let shared = Arc::new(Shared {
+            opened_at: link.world.now().instant,
             link,
             cluster,
             sink,
             known: Mutex::default(),
             listed: CancellationToken::new(),
         });
+        let tasks = futures::future::join(shared.clone().watch(), shared.clone().list());
         Self {
-            _watch: AbortOnDropHandle::new(tokio::spawn(shared.clone().watch())),
+            _watch: AbortOnDropHandle::new(tokio::spawn(tasks)),
             shared,
             reads,
             writes,
@@ -114,6 +117,34 @@ impl Shared {
                 None => rung.await,
             }
             world.delay(1..=100).await;
+        }
+    }
+
+    async fn list(self: Arc<Self>) {
+        let time = self.link.world.setup.listing_time;
+        if !time.is_zero() {
+            sleep(time).await;
+            (self.sink)(Change::Availability);
+        }
+    }
+
+    /// As in the real cache, a reader waits for its lists for half a minute at a time.
+    async fn wait_for_lists(&self) -> Result<(), Unlisted> {
+        let world = &self.link.world;
+        let left = || (world.setup.listing_time).saturating_sub(world.now().since(self.opened_at));
+        if !left().is_zero() {
+            sleep(left().min(seconds(30))).await;
+        }
+        match left().is_zero() {
+            true => Ok(()),
+            false => Err(Unlisted {
+                group: Str::default(),
+                kind: "ConfigMap".into(),
+                namespace: Str::default(),
+                since: self.opened_at,
+                cause: None,
+                progress: Progress { done: 1, total: 2 },
+            }),
         }
     }
 
@@ -216,6 +247,7 @@ impl Cluster for FakeCache {
         _: &[ObjectKey],
     ) -> Result<LiveObjects, LiveError> {
         self.ready().await?;
+        self.shared.wait_for_lists().await?;
         let view = &self.shared.known.lock().view;
         Ok(LiveObjects {
             objects: view.objects_of(instance, targets.iter().map(|(key, _)| key)),

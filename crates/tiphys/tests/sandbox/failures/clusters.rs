@@ -224,7 +224,7 @@ fn slow_scripts_in_one_cluster_do_not_delay_an_application_in_another() -> Resul
         site.add_cluster(name)?;
         site.create_app(name, name, name)?;
     }
-    let _controller = site.controller().env("TOKIO_WORKER_THREADS", 2).start()?;
+    let _controller = site.controller().env("TOKIO_WORKER_THREADS", 1).start()?;
     site.argo.wait_all("synced", Argo::is_synced)?;
 
     for (name, kind, rules) in &cases {
