@@ -22,6 +22,7 @@ use crate::main_loop::MainLoop;
 use crate::metrics::{self, Metrics};
 use crate::servers::{Edges, Servers};
 use crate::snapshot::LatestSnapshot;
+use crate::vitals::Vitals;
 
 const LEASES_PATIENCE: Duration = Duration::from_secs(2);
 /// A lapse of the Lease that is shorter than this leaves the replica Ready.
@@ -35,6 +36,7 @@ pub struct Controller {
     metrics: Arc<Metrics>,
     snapshot: LatestSnapshot<LiveCluster>,
     main_loop: Mutex<AbortOnDropHandle<Result<Infallible, Died>>>,
+    vitals: Mutex<AbortOnDropHandle<Infallible>>,
 }
 
 impl Controller {
@@ -44,9 +46,9 @@ impl Controller {
         let metrics = Arc::new(Metrics::new(edges.metrics.clone(), host));
         let scripts = Scripts::load(config.health_scripts.as_deref())?;
         let redis = Redis::new(edges.redis.clone())?.observed(metrics.redis_observer());
-        let servers = Servers::read_only(&edges)?;
+        let servers = Servers::read_only(&edges)?.observed(&metrics);
         let repo_server = servers.repo_server().clone();
-        let servers = servers.with_writers(&edges, redis, config.tree_part_size)?;
+        let servers = servers.with_writers(&edges, redis.clone(), config.tree_part_size)?;
         let fleet = Fleet::start(edges.fleet.clone(), &edges.hub).await?;
         let hub = Hub::read(&servers, &config, scripts, Some(host)).await?;
         // Without their Leases, the other replicas' pods could be taken for stock's for a moment.
@@ -64,6 +66,14 @@ impl Controller {
             commit_server: CommitServer::new(&edges.commit_server),
             metrics: metrics.clone(),
         };
+        let vitals = Vitals {
+            namespace: config.namespace.clone(),
+            repo_server: repo_server.clone(),
+            redis,
+            fleet: fleet.clone(),
+            metrics: metrics.clone(),
+            snapshot: snapshot.clone(),
+        };
         let hydrating = hydrator.run(main_loop.reviews());
         let running = async {
             tokio::select! {
@@ -72,6 +82,7 @@ impl Controller {
             }
         };
         Ok(Self {
+            vitals: AbortOnDropHandle::new(tokio::spawn(vitals.run())).into(),
             repo_server,
             config,
             fleet,
@@ -120,7 +131,12 @@ impl Controller {
 
     /// Returns if a part of the replica has died. The process should exit.
     pub async fn died(&self) -> Died {
-        match (&mut *self.main_loop.lock().await).await {
+        let (mut main_loop, mut vitals) = (self.main_loop.lock().await, self.vitals.lock().await);
+        let ended = tokio::select! {
+            ended = &mut *main_loop => ended,
+            ended = &mut *vitals => ended.map(Ok),
+        };
+        match ended {
             Ok(Err(died)) => died,
             Err(panic) => panic.into(),
         }

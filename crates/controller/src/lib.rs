@@ -18,6 +18,7 @@ mod reconcile;
 mod servers;
 pub mod shadow;
 mod snapshot;
+mod vitals;
 
 pub use crate::controller::Controller;
 pub use crate::error::{Died, StartError};

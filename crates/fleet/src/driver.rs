@@ -39,6 +39,7 @@ pub(crate) struct News {
     pub standby: Option<Option<Arc<str>>>,
     pub shard_count: Option<Option<u32>>,
     pub loads: Option<Vec<(RecordKey, Load)>>,
+    pub report: Option<Arc<str>>,
     pub warm: BTreeMap<Destination, Vec<Slice>>,
     pub reconciled: BTreeMap<Destination, Vec<HeldSlice>>,
     pub kept_leases: Option<Vec<ReplicaId>>,
@@ -149,6 +150,9 @@ impl Driver {
         }
         if let Some(loads) = news.loads {
             replica.set_loads(loads);
+        }
+        if let Some(report) = news.report {
+            replica.set_report(report);
         }
         for (destination, slices) in news.warm {
             replica.handle_warm(&destination, slices);

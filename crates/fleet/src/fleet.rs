@@ -24,6 +24,7 @@ use crate::{FleetView, LeaseStore};
 const NOTICE_BACKLOG: usize = 1_024;
 /// For how many destinations a replica publishes its load. The rest count as typical.
 const MAX_LOADS: usize = 1_000;
+pub const MAX_REPORT_BYTES: usize = 16 << 10;
 
 /// This replica's membership. When the last clone is dropped it stops as if it had crashed.
 #[derive(Clone)]
@@ -231,6 +232,14 @@ impl Fleet {
         });
         loads.truncate(MAX_LOADS);
         self.0.inbox.post(|news| news.loads = Some(loads));
+    }
+
+    /// Puts a text of at most [`MAX_REPORT_BYTES`] on this replica's Lease. A longer one is dropped,
+    /// because a Lease that is too large cannot be renewed.
+    pub fn share(&self, report: &str) {
+        if report.len() <= MAX_REPORT_BYTES {
+            self.0.inbox.post(|news| news.report = Some(report.into()));
+        }
     }
 
     /// Call it every few seconds, if some work has completed or none is due. A replica that has

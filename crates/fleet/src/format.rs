@@ -25,6 +25,8 @@ const FORMAT_KEY: &str = "tiphys/format";
 const REPLICA: &str = "tiphys/replica";
 const NOTES: &str = "tiphys/notes";
 const LOADS: &str = "tiphys/loads";
+/// Optional in every format, since a reader that overlooks it loses only an explanation.
+const REPORT: &str = "tiphys/report";
 const RECORD: &str = "tiphys/record";
 
 type Annotations = BTreeMap<String, String>;
@@ -160,6 +162,7 @@ fn member(annotations: &Annotations) -> Result<Member, Problem> {
         standby: fields.standby,
         notes: notes.into(),
         loads: loads.into(),
+        report: annotations.get(REPORT).map(|text| text.as_str().into()),
     })
 }
 
@@ -248,6 +251,9 @@ fn member_annotations(member: &Member) -> Value {
         NOTES: notes.trim_end(),
         LOADS: loads.trim_end(),
     });
+    if let Some(report) = &member.report {
+        annotations[REPORT] = (**report).into();
+    }
     if member.drained {
         annotations[DRAIN] = "true".into();
     }
@@ -373,6 +379,14 @@ mod tests {
                 assert_eq!(written.pointer(part), lease.pointer(part));
             }
         }
+    }
+
+    #[test]
+    fn a_report_leaves_a_lease_in_format_1() {
+        let annotations =
+            json!({FORMAT_KEY: "1", REPLICA: IDENTITY_1, NOTES: "", LOADS: "", REPORT: "{"});
+        let stored = check_round_trip(REPLICA_NAME, annotations);
+        assert_eq!(stored.member().unwrap().report.as_deref(), Some("{"));
     }
 
     #[test]

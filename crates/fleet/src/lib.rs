@@ -16,7 +16,7 @@ mod startup_wait;
 mod store;
 mod view;
 
-pub use fleet::{Fleet, Identity, NoLease};
+pub use fleet::{Fleet, Identity, MAX_REPORT_BYTES, NoLease};
 pub use format::{FORMAT, timestamp};
 pub use leases::set_drained;
 pub use start::{Config, StartError};

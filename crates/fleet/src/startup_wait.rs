@@ -96,6 +96,7 @@ mod tests {
             standby: None,
             notes: note.into_iter().collect(),
             loads: [].into(),
+            report: None,
         }
     }
 

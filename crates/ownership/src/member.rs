@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::placement::Load;
 use crate::{RecordKey, STANDARD_TERM, Time, Uid};
 
-/// How many destinations one replica can hold. Its notes and loads must fit the 256 KiB that
+/// How many destinations one replica can hold. Its notes, loads and report must fit the 256 KiB that
 /// Kubernetes allows for annotations.
 pub const MAX_NOTES: usize = 6_000;
 
@@ -35,6 +35,8 @@ pub struct Member {
     pub notes: Arc<[Note]>,
     /// What its part of each destination costs it, sorted by key.
     pub loads: Arc<[(RecordKey, Load)]>,
+    /// What only it knows, for the commands and the page. The protocol never reads it.
+    pub report: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -9,6 +9,8 @@
 //! 5. [`operation`] paces the steps of a sync, which `tiphys_sync` decides.
 //! 6. [`prune`] says what a sync or a cascade may not delete, and [`record`] words what it has.
 //! 7. [`next`] says when to come back, and [`interruption`] does so after an error.
+//!
+//! [`diagnose`] says of any Application whether it is deployed, and what is in the way if not.
 
 pub mod app;
 pub mod assign;
@@ -16,6 +18,7 @@ pub mod cluster_info;
 pub mod compare;
 mod config;
 pub mod definitions;
+pub mod diagnose;
 pub mod events;
 #[cfg(test)]
 mod fixtures;

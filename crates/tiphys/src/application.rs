@@ -5,7 +5,9 @@ use std::str::FromStr;
 use anyhow::Context;
 use tiphys_argocd::Application;
 use tiphys_client::{ObjectPath, Resource};
+use tiphys_object::Manifest;
 
+use crate::install::list;
 use crate::kubectl::Hub;
 
 /// `NAME` in Argo CD's namespace, or `NAMESPACE/NAME`, as the `argocd` command spells it.
@@ -58,4 +60,40 @@ pub async fn get(hub: &Hub, wanted: &ApplicationName) -> anyhow::Result<Applicat
         )
     })?;
     serde_json::from_slice(&stored).with_context(cannot_read)
+}
+
+/// The install's Applications that a label selector matches. It is an error if there are none.
+pub async fn select(hub: &Hub, selector: &str) -> anyhow::Result<Vec<ApplicationName>> {
+    let name = |app: serde_json::Value| {
+        let homes = [
+            app.namespace(),
+            app.str_at(&["status", "controllerNamespace"]),
+        ];
+        homes
+            .contains(&hub.namespace.as_str())
+            .then(|| ApplicationName {
+                namespace: Some(app.namespace().to_owned()),
+                name: app.name().to_owned(),
+            })
+    };
+    let (all, connection) = (Resource::applications(), &hub.connection);
+    let names = match list(connection, all.everywhere().labels(selector), name).await {
+        Err(error) if error.is_denied() => {
+            list(
+                connection,
+                all.within(&hub.namespace).labels(selector),
+                name,
+            )
+            .await
+        }
+        names => names,
+    };
+    let names =
+        names.with_context(|| format!("cannot list the Applications that match {selector}"))?;
+    anyhow::ensure!(
+        !names.is_empty(),
+        "no Application of the namespace {} matches {selector}: check -l and -n",
+        hub.namespace
+    );
+    Ok(names)
 }

@@ -2,6 +2,7 @@
 
 mod application;
 mod canary;
+mod checkup;
 mod controller;
 mod doctor;
 mod drain;
@@ -16,6 +17,8 @@ mod runtime;
 mod server;
 mod shadow;
 mod status;
+mod top;
+mod version;
 mod wait;
 mod why;
 
@@ -37,13 +40,15 @@ const STOCK_NAME: &str = "argocd-application-controller";
 enum Command {
     /// Run one replica of the controller, with the flags and environment of Argo CD's own
     Controller(Box<controller::Flags>),
-    /// Show replicas, clusters, slices, load and handoffs, from the ownership records
+    /// Show how the controller, its dependencies and the Applications are, and who holds what
     Status(status::Flags),
-    /// Say who owns an Application, since when, why, and when it was last checked
+    /// Say whether an Application is deployed, what is in the way, and who owns it
     Why(why::Flags),
+    /// Show which replicas, clusters, Applications and objects take the most
+    Top(top::Flags),
     /// Move all work off a replica, or undo that
     Drain(drain::Flags),
-    /// Find neglected Applications and sharding mistakes, under stock or Tiphys
+    /// Find blocked Applications, dead dependencies and sharding mistakes, under stock or Tiphys
     Doctor(doctor::Flags),
     /// Compare the sharding methods on your fleet, and see what a change would move
     Plan(plan::Flags),
@@ -57,6 +62,8 @@ enum Command {
     Adopt(canary::adopt::Flags),
     /// Hand an adopted cluster back to the stock controller
     Release(canary::release::Flags),
+    /// Print the version of this program and of the running replicas
+    Version(version::Flags),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(tiphys completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -73,6 +80,8 @@ async fn run() {
         Command::Controller(flags) => controller::run(*flags, &env).await,
         Command::Status(flags) => status::run(flags).await,
         Command::Why(flags) => why::run(flags).await,
+        Command::Top(flags) => top::run(flags).await,
+        Command::Version(flags) => version::run(flags).await,
         Command::Drain(flags) => drain::run(flags).await,
         Command::Doctor(flags) => doctor::run(flags).await,
         Command::Plan(flags) => plan::run(flags).await,

@@ -65,3 +65,73 @@ groups:
           severity: warning
         annotations:
           summary: "Tiphys cannot reach the cluster {{ $labels.name }} at {{ $labels.server }}."
+
+      - alert: TiphysRepoServerDown
+        expr: min by (namespace) (tiphys_dependency_up{dependency="repo-server"}) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The repo-server does not answer, so no new commit is seen or deployed.
+
+      - alert: TiphysRedisDown
+        expr: min by (namespace) (tiphys_dependency_up{dependency="redis"}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Redis does not answer, so the UI shows old trees and diffs.
+
+      - alert: TiphysClusterSlow
+        expr: max by (namespace, dest_cluster) (tiphys_cluster_latency_seconds) >= 2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.dest_cluster }} takes {{ $value }} s to answer a trivial request."
+
+      - alert: TiphysRequestsSlow
+        expr: |
+          histogram_quantile(0.5, sum by (namespace, peer, le) (
+            rate(tiphys_request_duration_seconds_bucket{peer="hub"}[10m])
+          )) > 1
+          or histogram_quantile(0.5, sum by (namespace, peer, le) (
+            rate(tiphys_request_duration_seconds_bucket{peer="repo-server"}[10m])
+          )) > 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Most requests to the {{ $labels.peer }} are slow."
+
+      - alert: TiphysApplicationsStuck
+        # A sync or a deletion has run for ten minutes before it counts as stuck.
+        expr: |
+          sum by (namespace, cause) (tiphys_blocked_applications{
+            cause=~"stuck-operation|stuck-deletion|sync-not-started|sync-keeps-failing|sync-failed|sync-refused"
+          }) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} Applications are stuck: {{ $labels.cause }}."
+
+      - alert: TiphysApplicationsUncheckable
+        expr: |
+          sum by (namespace, cause) (tiphys_blocked_applications{
+            cause=~"unresolved-destination|invalid-spec|source-error|hydration-failed|error-condition"
+          }) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} Applications cannot be compared: {{ $labels.cause }}."
+
+      - alert: TiphysSyncLoop
+        # By default the pauses between heals grow to five minutes. A PodMonitor keeps the
+        # Application's own namespace as exported_namespace.
+        expr: sum by (namespace, exported_namespace, name) (increase(tiphys_app_self_heals_total[30m])) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.name }} is healed again and again, since something keeps changing its objects."

@@ -254,6 +254,11 @@ impl Project {
         self.windows.permit(app, trigger, now)
     }
 
+    /// When the sync windows will next let `app` be synced, if that can be foreseen.
+    pub fn next_sync_window(&self, app: &Application, trigger: Trigger, now: Time) -> Option<Time> {
+        self.windows.next_opening(app, trigger, now)
+    }
+
     /// As [`Self::permits_sync`], for an operation that `began` earlier.
     pub fn permits_running_sync(
         &self,

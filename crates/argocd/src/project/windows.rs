@@ -79,6 +79,26 @@ impl Windows {
                 && self.permit(app, trigger, began)?))
     }
 
+    /// The first time after `now` at which [`Self::permit`] holds, if that is within sight.
+    pub fn next_opening(&self, app: &Application, trigger: Trigger, now: Time) -> Option<Time> {
+        const CHANGES_FOLLOWED: usize = 100;
+        let periods = self
+            .0
+            .iter()
+            .filter(|window| window.selects(app) == Ok(true));
+        let periods: Vec<_> = periods
+            .filter_map(|window| window.period.as_ref().ok())
+            .collect();
+        let next = |at: &Time| {
+            periods
+                .iter()
+                .filter_map(|period| period.next_change(*at))
+                .min()
+        };
+        let mut changes = std::iter::successors(next(&now), next).take(CHANGES_FOLLOWED);
+        changes.find(|at| self.permit(app, trigger, *at) == Ok(true))
+    }
+
     /// An open `deny` blocks; else an open `allow` permits; else any `allow` blocks.
     fn blocking(&self, app: &Application, now: Time) -> Result<Vec<&Window>, WindowError> {
         let (mut open_denies, mut closed_allows, mut has_open_allow) = (vec![], vec![], false);
@@ -192,5 +212,20 @@ impl Period {
         let local_now = Time::from_unix(now.unix() + i64::from(offset)).timestamp();
         let start = local_now.checked_sub(self.length).ok()?;
         Some(self.schedule.next_after(start)? <= local_now)
+    }
+
+    /// When it next fires if it is closed, or when its oldest firing runs out if it is open.
+    fn next_change(&self, now: Time) -> Option<Time> {
+        let offset = i64::from(self.zone.to_offset(now.timestamp()).seconds());
+        let local_now = Time::from_unix(now.unix() + offset).timestamp();
+        let fired = self
+            .schedule
+            .next_after(local_now.checked_sub(self.length).ok()?)?;
+        let local = if fired <= local_now {
+            fired.checked_add(self.length).ok()?
+        } else {
+            fired
+        };
+        Some(Time::from_unix(local.as_second() - offset))
     }
 }

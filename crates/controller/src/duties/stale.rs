@@ -75,8 +75,10 @@ async fn mark(outside: &impl Outside, stored: &StoredApp, why: &str) {
     let Some(patch) = application_patch(&old, &refresh::unchecked(&old, why, outside.now())) else {
         return;
     };
-    match outside.mark(&path_of(&stored.key), &patch).await {
-        Ok(()) => tracing::warn!(application = %stored.key, "Set to Unknown: {why}"),
-        Err(error) => tracing::debug!(application = %stored.key, %error, "Did not set to Unknown"),
+    let marked = outside.mark(&path_of(&stored.key), &patch).await;
+    let _fields = crate::reconcile::explain::span(stored, stored.destination_server()).entered();
+    match marked {
+        Ok(()) => tracing::warn!("Set to Unknown: {why}"),
+        Err(error) => tracing::debug!(%error, "Did not set to Unknown"),
     }
 }

@@ -8,6 +8,7 @@ use tiphys_client::RequestReport;
 use tiphys_object::Redacted;
 use tiphys_reconcile::app::{AppKey, Automation, Summary};
 use tiphys_reconcile::assign::Assignments;
+use tiphys_reconcile::diagnose::Cause;
 
 use super::options::MetricsOptions;
 use super::scrape::Metric::{self, Counter, Gauge};
@@ -29,6 +30,10 @@ const ORPHANS: Metric = Gauge(
 );
 const SYNCS: Metric = Counter("argocd_app_sync", "Finished syncs");
 const SYNC_SECONDS: Metric = Counter("argocd_app_sync_duration_seconds", "Time spent in them");
+const HEALS: Metric = Counter(
+    "tiphys_app_self_heals",
+    "Syncs that undid a change in the cluster",
+);
 const REQUESTS: Metric = Counter(
     "argocd_app_k8s_request",
     "Requests made to sync or delete an Application",
@@ -43,11 +48,34 @@ pub(super) struct Applications {
 #[derive(Default)]
 struct Entry {
     orphans: Option<usize>,
+    effort: Effort,
     /// By the labels that follow the Application's own.
     counters: BTreeMap<(Metric, Labels), f64>,
 }
 
+/// What one Application has cost this replica, and what the replica can add to its diagnosis.
+#[derive(Clone, Default)]
+pub(crate) struct Effort {
+    pub time_spent: Duration,
+    pub turns: u64,
+    pub syncs: u64,
+    pub bytes: u64,
+    pub last_took: Duration,
+    pub notes: Option<(Cause, Vec<String>)>,
+}
+
 impl Applications {
+    pub fn effort(&mut self, key: &AppKey) -> &mut Effort {
+        &mut self.by_key.entry(key.clone()).or_default().effort
+    }
+
+    pub fn efforts(&self) -> Vec<(AppKey, Effort)> {
+        self.by_key
+            .iter()
+            .map(|(key, entry)| (key.clone(), entry.effort.clone()))
+            .collect()
+    }
+
     pub fn new(options: &MetricsOptions) -> Self {
         Self {
             labels: ExportedLabels::new(&options.application_labels),
@@ -75,6 +103,15 @@ impl Applications {
             .finished_at
             .map_or(Duration::ZERO, |end| end.since(state.started_at));
         self.count(key.clone(), SYNCS, outcome, 1.0);
+        self.effort(&key).syncs += 1;
+        if state
+            .operation
+            .sync
+            .as_ref()
+            .is_some_and(|sync| sync.auto_heal_attempts_count > 0)
+        {
+            self.count(key.clone(), HEALS, Vec::new(), 1.0);
+        }
         self.count(key, SYNC_SECONDS, on, took.as_secs_f64());
     }
 
@@ -147,6 +184,7 @@ impl Applications {
         for condition in app
             .conditions
             .iter()
+            .map(|condition| &condition.kind)
             .filter(|kind| self.conditions.iter().any(|it| it == *kind))
         {
             scrape.add(CONDITION, with(&own, [("condition", condition)]), true);

@@ -3,20 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tiphys_argocd::{Application, OperationState};
-use tiphys_client::Observer;
+use tiphys_client::{Observer, Verb};
 use tiphys_object::Redacted;
 use tiphys_ownership::Notice;
 use tiphys_reconcile::app::AppKey;
 use tiphys_reconcile::assign::Assignments;
+use tiphys_reconcile::diagnose::{Cause, Report};
+use tiphys_reconcile::schedule::Finished;
 use tiphys_services::RedisObserver;
 
-use super::applications::Applications;
+use super::applications::{Applications, Effort};
 use super::options::MetricsOptions;
 use super::scrape::ExportedLabels;
 
@@ -27,6 +30,7 @@ pub(super) const QUEUE: [(&str, &str); 2] = [
 ];
 const RECONCILE_BUCKETS: [f64; 7] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0];
 const REDIS_BUCKETS: [f64; 6] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0];
+const REQUEST_BUCKETS: [f64; 9] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 /// Made by repeated multiplication, as stock's are, because the rounding errors show in the labels.
 fn queue_buckets() -> impl Iterator<Item = f64> {
     std::iter::successors(Some(1e-8), |bound| Some(bound * 10.0)).take(12)
@@ -40,6 +44,9 @@ pub struct Metrics {
     pub(crate) reset_period: Option<Duration>,
     pub(super) applications: Mutex<Applications>,
     pub(super) registry: Registry,
+    /// All of it, of which the Lease may have only a part.
+    pub(crate) report: ArcSwap<Report>,
+    request_seconds: Labelled<Histogram>,
     reconciles: Labelled<Histogram>,
     hydrations: Labelled<Counter>,
     redis_requests: Labelled<Counter>,
@@ -58,6 +65,8 @@ impl Metrics {
             reset_period: options.reset_period,
             applications: Applications::new(&options).into(),
             registry: Registry::default(),
+            report: ArcSwap::default(),
+            request_seconds: Family::new_with_constructor(|| Histogram::new(REQUEST_BUCKETS)),
             reconciles: Family::new_with_constructor(|| Histogram::new(RECONCILE_BUCKETS)),
             hydrations: Family::default(),
             redis_requests: Family::default(),
@@ -68,6 +77,11 @@ impl Metrics {
             incidents: Family::default(),
         };
         let all = &mut this.registry;
+        all.register(
+            "tiphys_request_duration_seconds",
+            "Requests to the hub and to clusters, and renders",
+            this.request_seconds.clone(),
+        );
         all.register(
             "argocd_app_reconcile",
             "Seconds that refreshes took",
@@ -141,7 +155,42 @@ impl Metrics {
 
     pub(crate) fn request_observer(self: &Arc<Self>, app: &Application) -> Observer {
         let (this, key) = (self.clone(), AppKey::of(&app.metadata));
-        Arc::new(move |request| this.applications.lock().requested(key.clone(), request))
+        Arc::new(move |request| {
+            this.timed("cluster", request.elapsed);
+            this.applications.lock().requested(key.clone(), request);
+        })
+    }
+
+    pub(crate) fn timed(&self, peer: &str, elapsed: Duration) {
+        self.request_seconds
+            .get_or_create(&vec![("peer", peer.to_owned())])
+            .observe(elapsed.as_secs_f64());
+    }
+
+    pub(crate) fn timer(self: &Arc<Self>, peer: &'static str) -> Observer {
+        let this = self.clone();
+        Arc::new(move |request| {
+            if request.verb != Verb::Watch {
+                this.timed(peer, request.elapsed);
+            }
+        })
+    }
+
+    pub(crate) fn reconciled(&self, key: &AppKey, finished: &Finished, took: Duration) {
+        let mut applications = self.applications.lock();
+        let effort = applications.effort(key);
+        effort.time_spent += finished.time_spent;
+        effort.turns += 1;
+        effort.bytes = finished.footprint.live_bytes + finished.footprint.memo_bytes;
+        effort.last_took = took;
+    }
+
+    pub(crate) fn noted(&self, key: &AppKey, cause: Cause, notes: Vec<String>) {
+        self.applications.lock().effort(key).notes = (!notes.is_empty()).then_some((cause, notes));
+    }
+
+    pub(crate) fn efforts(&self) -> Vec<(AppKey, Effort)> {
+        self.applications.lock().efforts()
     }
 
     pub(crate) fn hydrated(&self, has_succeeded: bool) {

@@ -5,10 +5,11 @@
 mod applications;
 mod clusters;
 mod counters;
+mod diagnoses;
 mod fleet;
 mod neighbours;
 mod options;
-mod process;
+pub(crate) mod process;
 mod scrape;
 
 use prometheus_client::encoding::prometheus_text::encode;
@@ -50,11 +51,14 @@ pub(crate) fn render(
     versions: &[Version],
 ) -> String {
     let (assignments, mut scrape) = (&snapshot.assignments, Scrape::default());
+    let report = metrics.report.load();
+    diagnoses::peers(&mut scrape, &report);
     let holdings = fleet.holdings().borrow().clone();
     // A replica that has lost its Lease may not know yet that another exports these now.
     if holdings.lease_valid {
         let served = assignments.applications.keys();
         for app in served.filter_map(|key| snapshot.applications.get(key)) {
+            diagnoses::application(&mut scrape, &app, &assignments.definitions, config, &report);
             let server = assignments
                 .definitions
                 .cluster(&app.destination)

@@ -10,6 +10,7 @@ use tiphys_ownership::{NotOwner, Permit};
 use tiphys_reconcile::app::Applications;
 use tiphys_reconcile::compare::Memo;
 use tiphys_reconcile::definitions::Definitions;
+use tiphys_reconcile::diagnose::Cause;
 use tiphys_reconcile::interruption::{Backoff, Interruption};
 use tiphys_reconcile::schedule::Progress;
 use tiphys_reconcile::{Config, Now, Scope, operation, refresh};
@@ -52,6 +53,8 @@ pub(crate) struct Memory<O: Outside> {
     pub orphans_in: Option<Str>,
     pub last_read: Option<Read>,
     pub quarantined_since: Option<Instant>,
+    /// What the log last said to be in the way.
+    pub logged: Option<(Cause, String)>,
 }
 
 /// A request that showed this version of the Application to be current. The watch shows no such thing.
@@ -71,6 +74,7 @@ impl<O: Outside> Default for Memory<O> {
             orphans_in: None,
             last_read: None,
             quarantined_since: None,
+            logged: None,
         }
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod compare;
 mod delete;
 mod env;
 mod events;
+pub(crate) mod explain;
 mod owned;
 mod record;
 mod refresh;
@@ -107,12 +108,15 @@ pub(crate) async fn run<O: Outside>(
     match permit {
         Err(cause) => finished.next = work.memory.backoff.retry(&cause.into(), asked, began).next,
         Ok(permit) => {
-            let span = tracing::info_span!("reconcile", application = %work.app.key);
+            let cluster = work.assignment.cluster.as_ref();
+            let server = cluster.map_or(work.app.destination_server(), |it| &it.server);
+            let span = explain::span(&work.app, server);
             let mut owned =
                 OwnedApp::new(&env, permit, work.app.clone(), work.memory.last_read.take());
-            let contained = contain(&env, &mut owned, &mut work).instrument(span);
+            let contained = contain(&env, &mut owned, &mut work).instrument(span.clone());
             ((finished.next, finished.is_whole), finished.time_spent) =
                 with_processor_time(contained).await;
+            span.in_scope(|| explain::explain(&env, owned.summary(), &mut work.memory));
             let (resync, now) = (env.config().resync, env.now().time());
             finished.resync_after = until_resync(owned.app(), resync, fastrand::f64(), now);
             (work.memory.last_read, edited_by_others) = owned.finish();
@@ -122,6 +126,7 @@ pub(crate) async fn run<O: Outside>(
     finished.is_settled = work.memory.refresh.is_settled();
     finished.orphans_in.clone_from(&work.memory.orphans_in);
     finished.footprint = work.memory.memo.footprint();
+    (env.services.metrics).reconciled(&work.app.key, &finished, env.now().since(began.instant));
     Reconciled {
         work,
         finished,

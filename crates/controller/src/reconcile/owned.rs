@@ -54,6 +54,10 @@ impl<'a, O: Outside> OwnedApp<'a, O> {
         &self.app
     }
 
+    pub fn summary(&self) -> &tiphys_reconcile::app::Summary {
+        self.stored.summary()
+    }
+
     pub fn permit(&self) -> &Permit {
         &self.permit
     }

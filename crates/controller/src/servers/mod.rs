@@ -29,7 +29,7 @@ use tiphys_services::{
 use tiphys_tree::{ClusterInfo, Tree};
 
 use crate::error::StartError;
-use crate::metrics::MetricsOptions;
+use crate::metrics::{Metrics, MetricsOptions};
 use crate::outside::{Outside, Sources};
 
 /// A render with no time-out, or a longer one, counts as a stall after this long.
@@ -53,6 +53,7 @@ pub(crate) struct Servers<W> {
     repo_server: RepoServer,
     render_timeout: Duration,
     cluster_limits: Limits,
+    metrics: Option<Arc<Metrics>>,
     writers: W,
 }
 
@@ -79,12 +80,18 @@ impl Servers<()> {
             repo_server: RepoServer::new(edges.repo_server.clone())?,
             render_timeout: edges.repo_server.timeout,
             cluster_limits: edges.clusters,
+            metrics: None,
             writers: (),
         })
     }
 
-    pub fn repo_server(&self) -> &RepoServer {
-        &self.repo_server
+    /// Has the requests timed.
+    pub fn observed(self, metrics: &Arc<Metrics>) -> Self {
+        Self {
+            hub: self.hub.observed(metrics.timer("hub")),
+            metrics: Some(metrics.clone()),
+            ..self
+        }
     }
 
     pub fn with_writers(
@@ -104,7 +111,14 @@ impl Servers<()> {
             repo_server: self.repo_server,
             render_timeout: self.render_timeout,
             cluster_limits: self.cluster_limits,
+            metrics: self.metrics,
         })
+    }
+}
+
+impl<W> Servers<W> {
+    pub fn repo_server(&self) -> &RepoServer {
+        &self.repo_server
     }
 }
 
@@ -127,7 +141,11 @@ impl<W: Send + Sync + 'static> Sources for Servers<W> {
     }
 
     async fn render(&self, render: &Render<'_>) -> Result<Rendered, Failure> {
+        let began = std::time::Instant::now();
         let rendered = self.repo_server.render(render).await;
+        if let Some(metrics) = &self.metrics {
+            metrics.timed("repo-server", began.elapsed());
+        }
         rendered.map_err(|error| Failure::Render {
             transient: error.is_transient(),
             message: error.to_string(),
@@ -151,7 +169,7 @@ impl<W: Send + Sync + 'static> Sources for Servers<W> {
     ) -> LiveCluster {
         let setup = Setup {
             limits: self.cluster_limits,
-            observer: None,
+            observer: self.metrics.as_ref().map(|it| it.timer("cluster")),
             rules,
             keep,
             sink,

@@ -63,6 +63,7 @@ pub struct Replica {
     workload: Option<Arc<Workload>>,
     standby: Option<Arc<str>>,
     loads: Arc<[(RecordKey, Load)]>,
+    report: Option<Arc<str>>,
     leaving_since: Option<Time>,
     progress: Progress,
 
@@ -107,6 +108,7 @@ impl Replica {
             workload: None,
             standby: None,
             loads: Arc::default(),
+            report: None,
             leaving_since: None,
             progress: Progress::default(),
             view: View::default(),
@@ -171,6 +173,11 @@ impl Replica {
     pub fn set_loads(&mut self, mut loads: Vec<(RecordKey, Load)>) {
         loads.sort_unstable_by_key(|(key, _)| *key);
         self.loads = loads.into();
+    }
+
+    /// Published with the next renewal too.
+    pub fn set_report(&mut self, report: Arc<str>) {
+        self.report = Some(report);
     }
 
     /// The process that had this id has ended, so its Lease need not be waited out. That takes proof:

@@ -357,6 +357,7 @@ impl Replica {
                 standby: self.standby.clone(),
                 notes: self.lease.notes.clone(),
                 loads: self.loads.clone(),
+                report: self.report.clone(),
             };
             self.lease
                 .send(now, own, member, self.timing, &mut self.outbox);

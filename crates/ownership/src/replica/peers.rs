@@ -226,6 +226,7 @@ fn evicted(member: &Member) -> Content {
         term: STANDARD_TERM,
         notes: Arc::default(),
         loads: Arc::default(),
+        report: None,
         ..member.clone()
     }))
 }

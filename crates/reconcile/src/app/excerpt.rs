@@ -17,7 +17,8 @@ pub(super) struct Excerpt<'a> {
     pub metadata: MetadataExcerpt<'a>,
     #[serde(borrow)]
     pub spec: SpecExcerpt<'a>,
-    pub status: StatusExcerpt,
+    #[serde(borrow)]
+    pub status: StatusExcerpt<'a>,
     pub operation: Option<IgnoredAny>,
 }
 
@@ -47,6 +48,7 @@ pub(super) struct MetadataExcerpt<'a> {
     pub deletion_timestamp: Option<Time>,
     pub labels: Value,
     pub annotations: Value,
+    pub finalizers: Value,
     #[serde(borrow)]
     managed_fields: Option<&'a RawValue>,
 }
@@ -81,7 +83,7 @@ pub(super) struct SpecExcerpt<'a> {
     #[serde(borrow)]
     sources: Option<&'a RawValue>,
     #[serde(borrow)]
-    source_hydrator: Option<&'a RawValue>,
+    pub source_hydrator: Option<&'a RawValue>,
 }
 
 impl SpecExcerpt<'_> {
@@ -113,27 +115,45 @@ impl SpecExcerpt<'_> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct StatusExcerpt {
+pub(super) struct StatusExcerpt<'a> {
     pub reconciled_at: Option<Time>,
-    pub sync: Colour,
-    pub health: Colour,
+    #[serde(borrow)]
+    pub sync: Colour<'a>,
+    #[serde(borrow)]
+    pub health: Colour<'a>,
     pub conditions: Value,
-    pub operation_state: Option<OperationExcerpt>,
+    #[serde(borrow)]
+    pub resources: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub operation_state: Option<OperationExcerpt<'a>>,
     pub source_hydrator: Value,
 }
 
+/// The members that are left unparsed are wanted only when something is amiss.
 #[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Colour {
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Colour<'a> {
     pub status: Str,
+    #[serde(borrow)]
+    pub last_transition_time: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub revision: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub revisions: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct OperationExcerpt {
+pub(super) struct OperationExcerpt<'a> {
     pub phase: Str,
     pub message: Option<String>,
     pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+    pub retry_count: Value,
+    #[serde(borrow)]
+    pub operation: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub sync_result: Option<&'a RawValue>,
 }
 
 pub(super) type Members<'a> = BTreeMap<Str, &'a RawValue>;
@@ -142,6 +162,6 @@ pub(super) fn member<'a, T: Deserialize<'a> + Default>(members: &Members<'a>, na
     members.get(name).copied().map(lenient).unwrap_or_default()
 }
 
-fn lenient<'a, T: Deserialize<'a> + Default>(raw: &'a RawValue) -> T {
+pub(super) fn lenient<'a, T: Deserialize<'a> + Default>(raw: &'a RawValue) -> T {
     serde_json::from_str(raw.get()).unwrap_or_default()
 }

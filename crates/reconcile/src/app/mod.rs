@@ -1,6 +1,7 @@
 //! Applications as every replica and every command knows them, whoever owns them.
 
 mod applications;
+mod details;
 mod excerpt;
 mod key;
 mod patch;
@@ -9,6 +10,7 @@ mod stored;
 mod summary;
 
 pub use applications::{Applications, Transition};
+pub use details::{Details, FailedSync, first, label};
 pub use key::AppKey;
 pub use patch::application_patch;
 pub use stale::StaleWatch;

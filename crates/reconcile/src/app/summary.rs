@@ -3,16 +3,18 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
-    ConditionType, DEFAULT_PROJECT, HealthStatus, NotUnderstood, OperationPhase, SyncStatus, Time,
-    go,
+    Condition, ConditionType, DEFAULT_PROJECT, HealthStatus, NotUnderstood, OperationPhase,
+    SyncStatus, Time, go,
 };
 use tiphys_hydrator::Branch;
 use tiphys_object::{Digest, Manifest, Str};
 use tiphys_ownership::{AppHash, Destination};
 use tiphys_sync::HoldKind;
 
+use super::details::Details;
 use super::excerpt::Excerpt;
 use super::key::AppKey;
 
@@ -42,8 +44,7 @@ pub struct Summary {
     /// `None` until a controller has set it.
     pub sync: Option<SyncStatus>,
     pub health: Option<HealthStatus>,
-    /// The type of each condition.
-    pub conditions: Box<[Str]>,
+    pub conditions: Box<[Condition]>,
     /// The message of its `InvalidSpecError`, if that has kept it from being compared.
     pub refusal: Option<Box<str>>,
 
@@ -54,6 +55,8 @@ pub struct Summary {
     /// The request has been pending since then, or for longer.
     pub refresh_requested_at: Option<Time>,
     pub operation: Option<Box<Operation>>,
+    /// `None` if it is Synced and Healthy, with nothing under way and no failed sync.
+    pub details: Option<Box<Details>>,
     pub hydration: Option<Box<Hydration>>,
 }
 
@@ -93,6 +96,7 @@ impl Summary {
 
     pub(super) fn of(excerpt: Excerpt<'_>) -> Self {
         let operation = operation(&excerpt).map(Box::new);
+        let details = Details::of(&excerpt).map(Box::new);
         let Excerpt {
             metadata,
             spec,
@@ -156,7 +160,11 @@ impl Summary {
             reconciled_at: status.reconciled_at,
             sync,
             health: HealthStatus::parse(&status.health.status),
-            conditions: (conditions.iter().map(|it| it.str_at(&["type"]).into())).collect(),
+            conditions: conditions
+                .iter()
+                .filter_map(|it| Condition::deserialize(it).ok())
+                .collect(),
+            details,
             refusal: refusal.map(|it| it.str_at(&["message"]).into()),
             hold: (conditions.iter())
                 .filter_map(|it| HoldKind::of_message(it.str_at(&["message"])))

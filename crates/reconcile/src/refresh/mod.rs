@@ -38,6 +38,11 @@ impl Memory {
         self.settled.is_some()
     }
 
+    /// Those of the last refresh, if it reached any.
+    pub(crate) fn verdicts(&self) -> &[std::sync::Arc<crate::compare::Verdict>] {
+        self.settled.as_ref().map_or(&[], |it| &it.0)
+    }
+
     /// The next refresh must compare, however little has changed.
     pub fn unsettle(&mut self) {
         self.settled = None;

@@ -13,7 +13,7 @@ use crate::{Config, Scope};
 /// The resources as a refresh found them. Only [`Refresh`](super::Refresh) makes one, so what is
 /// shown is always of the revision that the status names.
 #[derive(Clone)]
-pub struct Published(Arc<[Arc<Verdict>]>);
+pub struct Published(pub(super) Arc<[Arc<Verdict>]>);
 
 impl Published {
     pub(super) fn of(comparison: &Comparison) -> Self {

@@ -115,7 +115,7 @@ impl Redis {
         tree: Option<&[Json]>,
         managed: Option<&Json>,
     ) -> Result<Presence, RedisError> {
-        self.check().await?;
+        self.connection().await?;
         let losses = *self.link.losses.borrow();
         // Taken, so that a write that fails or is cancelled leaves nothing to be relied on.
         let mut known = Some(std::mem::take(written))
@@ -239,12 +239,21 @@ impl Redis {
         };
     }
 
+    /// A write that is not even sent counts as one that failed.
+    async fn connection(&self) -> Result<redis::aio::MultiplexedConnection, RedisError> {
+        let connection = self.link.connection().await;
+        if let (Err(_), Some(observer)) = (&connection, &self.observer) {
+            observer("set", Duration::ZERO, true);
+        }
+        connection
+    }
+
     /// The replies of the renewals.
     async fn send(&self, permit: &Permit, pipeline: &Pipeline) -> Result<Vec<bool>, RedisError> {
         if pipeline.is_empty() {
             return Ok(Vec::new());
         }
-        let mut connection = self.link.connection().await?;
+        let mut connection = self.connection().await?;
         let started = Instant::now();
         let outcome = guard(permit, pipeline.query_async(&mut connection)).await?;
         if let Some(observer) = &self.observer {

@@ -105,6 +105,17 @@ impl RepoServer {
         .await
     }
 
+    /// Whether a pod answers at all. It always asks, and does not wait for a turn.
+    pub async fn ping(&self, limit: Duration) -> Result<(), RpcError> {
+        let asked = within(limit, async {
+            let connection = self.connection(false)?;
+            abilities::Knowledge::default()
+                .version(&self.0.peer, &connection.channel)
+                .await
+        });
+        asked.await.map(drop)
+    }
+
     /// Dropping the future cancels the call. `request` is asked again for each attempt.
     async fn call<Request, Reply>(
         &self,

@@ -300,6 +300,9 @@ pub struct Observability {
     /// Do not serve the status page at /
     #[arg(long, env = "TIPHYS_NO_STATUS_PAGE")]
     pub no_status_page: bool,
+    /// Show errors and the names of objects on the status page, which has no login
+    #[arg(long, env = "TIPHYS_STATUS_PAGE_DETAILS")]
+    pub status_page_details: bool,
     /// Application labels to export in argocd_app_labels
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(env = "ARGOCD_APPLICATION_CONTROLLER_METRICS_APPLICATION_LABELS")]

@@ -59,7 +59,10 @@ async fn serve(flags: &Flags, env: &Env) -> anyhow::Result<Outcome> {
     let started = http::Started::default();
     let mut routes = http::routes(started.clone());
     if !flags.observability.no_status_page {
-        routes = routes.merge(page::routes(started.clone()));
+        routes = routes.merge(page::routes(
+            started.clone(),
+            flags.observability.status_page_details,
+        ));
     }
     let serving = tokio::spawn(axum::serve(listener, routes).into_future());
 

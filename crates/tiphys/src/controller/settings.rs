@@ -32,14 +32,7 @@ impl Flags {
             workload_name: workload_name(env),
             resync: self.resync(),
             repo_error_grace: seconds(work.repo_error_grace_period_seconds),
-            self_heal: match unless_zero(work.self_heal_backoff_timeout_seconds) {
-                Some(first) => SelfHeal::Backoff {
-                    first,
-                    factor: work.self_heal_backoff_factor,
-                    cap: seconds(work.self_heal_backoff_cap_seconds),
-                },
-                None => SelfHeal::Fixed(seconds(work.self_heal_timeout_seconds)),
-            },
+            self_heal: self.self_heal(),
             prune_limit: work.prune_limit,
             sync_timeout: unless_zero(work.sync_timeout),
             sync_wave_delay: (env.number("ARGOCD_SYNC_WAVE_DELAY", ..))
@@ -71,6 +64,18 @@ impl Flags {
                 .unwrap_or(0),
             ..default
         })
+    }
+
+    pub fn self_heal(&self) -> SelfHeal {
+        let work = &self.work;
+        match unless_zero(work.self_heal_backoff_timeout_seconds) {
+            Some(first) => SelfHeal::Backoff {
+                first,
+                factor: work.self_heal_backoff_factor,
+                cap: seconds(work.self_heal_backoff_cap_seconds),
+            },
+            None => SelfHeal::Fixed(seconds(work.self_heal_timeout_seconds)),
+        }
     }
 
     pub fn resync(&self) -> Resync {

@@ -1,11 +1,15 @@
 //! One thing that is wrong, and how the doctor prints it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use console::style;
 use serde::Serialize;
+use tiphys_argocd::Time;
+use tiphys_reconcile::diagnose::{Cause, State};
 
-use crate::output::plain;
+use crate::checkup::{Issue, Problem};
+use crate::output::{age, plain};
 
 /// The table names this many objects of a finding. The JSON names all.
 const OBJECTS_SHOWN: usize = 8;
@@ -14,40 +18,54 @@ const OBJECTS_SHOWN: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "&str")]
 pub enum Kind {
-    NoController,
-    Unowned,
-    Stale,
-    UnansweredRefresh,
-    StuckOperation,
+    Diagnosed(Issue),
     MissingRights,
     ReplicaCount,
     ShardMap,
     BadPin,
     BadSecret,
-    UnresolvedDestination,
     Skew,
 }
 
 impl Kind {
-    pub const ALL: [(Self, &str); 12] = [
-        (Self::NoController, "no-controller"),
-        (Self::Unowned, "unowned"),
-        (Self::Stale, "stale"),
-        (Self::UnansweredRefresh, "unanswered-refresh"),
-        (Self::StuckOperation, "stuck-operation"),
-        (Self::MissingRights, "missing-rights"),
-        (Self::ReplicaCount, "replica-count"),
-        (Self::ShardMap, "shard-map"),
-        (Self::BadPin, "bad-pin"),
-        (Self::BadSecret, "bad-secret"),
-        (Self::UnresolvedDestination, "unresolved-destination"),
-        (Self::Skew, "skew"),
-    ];
+    /// Two causes go by the kinds that the doctor has always given them.
+    pub fn of(cause: Cause) -> Self {
+        Self::Diagnosed(Issue::Blocked(match cause {
+            Cause::Quarantined => Cause::Unowned,
+            Cause::SyncNotStarted => Cause::StuckSync,
+            cause => cause,
+        }))
+    }
+
+    pub fn all() -> BTreeSet<Self> {
+        use Kind::*;
+        let causes = Cause::ALL.iter().filter(|it| it.state() == State::Blocked);
+        (causes
+            .map(|it| Self::of(*it))
+            .chain(Issue::OF_THE_FLEET.map(Diagnosed)))
+        .chain([
+            MissingRights,
+            ReplicaCount,
+            ShardMap,
+            BadPin,
+            BadSecret,
+            Skew,
+        ])
+        .collect()
+    }
 }
 
 impl From<Kind> for &'static str {
     fn from(kind: Kind) -> Self {
-        Kind::ALL[kind as usize].1
+        match kind {
+            Kind::Diagnosed(issue) => issue.into(),
+            Kind::MissingRights => "missing-rights",
+            Kind::ReplicaCount => "replica-count",
+            Kind::ShardMap => "shard-map",
+            Kind::BadPin => "bad-pin",
+            Kind::BadSecret => "bad-secret",
+            Kind::Skew => "skew",
+        }
     }
 }
 
@@ -62,6 +80,28 @@ pub struct Finding {
     pub computed: Vec<String>,
     pub cause: String,
     pub remedy: String,
+}
+
+impl Finding {
+    pub fn of(problem: Problem, now: Time) -> Self {
+        let (kind, what) = match problem.kind {
+            Issue::Blocked(cause) => (Kind::of(cause), cause.words().summary),
+            issue => (Kind::Diagnosed(issue), problem.summary.as_str()),
+        };
+        let (initial, rest) = what.split_at(what.ceil_char_boundary(1));
+        let lasted = problem
+            .since
+            .map(|at| format!("for {}, since {at}", age(now.since(at))));
+        Self {
+            kind,
+            cause: format!("{}{rest}. {}", initial.to_uppercase(), problem.next),
+            summary: problem.summary,
+            objects: problem.objects,
+            observed: problem.details.into_iter().chain(lasted).collect(),
+            computed: Vec::new(),
+            remedy: problem.remedy,
+        }
+    }
 }
 
 impl fmt::Display for Finding {

@@ -17,9 +17,11 @@ use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
 use tiphys_argocd::Time;
+use tiphys_reconcile::diagnose::Patience;
 
 use self::finding::Finding;
-use crate::install::{Install, Site};
+use crate::checkup::{Checkup, Issue};
+use crate::install::Install;
 use crate::kubectl::{Hub, KubeFlags, duration};
 use crate::output::{Outcome, OutputFlag, count};
 
@@ -32,9 +34,8 @@ Examples:
   # Keep watch from a pod of its own, for Prometheus to scrape
   tiphys doctor --serve :9090")]
 pub struct Flags {
-    /// How long an Application may go unchecked [default: 3 reconciliation periods with their jitter]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    stale_after: Option<Duration>,
+    #[command(flatten)]
+    limits: Limits,
     /// Keep running, and export freshness as Prometheus metrics at HOST:PORT or :PORT
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     serve: Option<SocketAddr>,
@@ -45,6 +46,16 @@ pub struct Flags {
     output: OutputFlag,
     #[command(flatten)]
     kube: KubeFlags,
+}
+
+#[derive(Args, Clone, Copy, Debug, Default)]
+struct Limits {
+    /// How long an Application may go unchecked [default: 3 reconciliation periods with their jitter]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    stale_after: Option<Duration>,
+    /// How long a sync, a rollout or a deletion may take [default: --stale-after if given, or 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    stuck_after: Option<Duration>,
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -59,10 +70,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     let hub = flags.kube.connect()?;
     if let Some(address) = flags.serve {
         let interval = flags.interval.max(Duration::from_secs(1));
-        return serve::run(&hub, address, interval, flags.stale_after).await;
+        return serve::run(&hub, address, interval, flags.limits).await;
     }
     let install = Install::read(&hub).await?;
-    let examination = Examination::new(&install, flags.stale_after, Time::now());
+    let examination = Examination::new(&install, flags.limits, Time::now());
     let report = examination.report_with_rights(&hub).await?;
     flags.output.print(&report)?;
     report
@@ -95,30 +106,30 @@ impl fmt::Display for Report {
 /// One look at an install.
 struct Examination<'a> {
     install: &'a Install,
-    sites: Vec<Site<'a>>,
-    /// Parallel to `sites`.
+    checkup: Checkup<'a>,
+    /// Parallel to its sites.
     shards: Vec<Option<u32>>,
-    /// `None` if Applications are not checked periodically.
-    stale_after: Option<Duration>,
+
     now: Time,
 }
 
 impl<'a> Examination<'a> {
-    fn new(install: &'a Install, stale_after: Option<Duration>, now: Time) -> Self {
-        let sites = install.sites();
-        let shards = install.stock_shards(&sites);
+    fn new(install: &'a Install, limits: Limits, now: Time) -> Self {
+        let mut patience = Patience::new(limits.stale_after.or(install.stale_after));
+        patience.stuck_after =
+            (limits.stuck_after.or(limits.stale_after)).unwrap_or(patience.stuck_after);
+        let checkup = Checkup::with_patience(install, patience, now);
         Self {
             install,
-            sites,
-            shards,
-            stale_after: stale_after.or(install.stale_after),
+            shards: install.stock_shards(&checkup.sites),
+            checkup,
             now,
         }
     }
 
     fn report(&self) -> Report {
         let mut not_checked = self.install.gaps.clone();
-        if self.stale_after.is_none() {
+        if self.checkup.patience.stale_after.is_none() {
             not_checked
                 .push("Periodic checks are off, so nothing is stale without --stale-after.".into());
         }
@@ -128,6 +139,14 @@ impl<'a> Examination<'a> {
             not_checked.push(gap.into());
         }
         let mut findings = self.freshness();
+        let is_neglect =
+            |kind| matches!(kind, Issue::Blocked(cause) if freshness::NEGLECT.contains(&cause));
+        let problems = self
+            .checkup
+            .problems()
+            .into_iter()
+            .filter(|it| !is_neglect(it.kind));
+        findings.extend(problems.map(|it| Finding::of(it, self.now)));
         findings.extend(self.setup());
         findings.sort_by_key(|finding| finding.kind);
         Report {

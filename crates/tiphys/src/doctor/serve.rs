@@ -14,7 +14,7 @@ use tiphys_argocd::Time;
 use tokio::sync::watch;
 
 use super::finding::Kind;
-use super::{Examination, Report};
+use super::{Examination, Limits, Report};
 use crate::install::Install;
 use crate::kubectl::Hub;
 use crate::output::{Outcome, plain};
@@ -24,10 +24,10 @@ pub async fn run(
     hub: &Hub,
     address: SocketAddr,
     interval: Duration,
-    stale_after: Option<Duration>,
+    limits: Limits,
 ) -> anyhow::Result<Outcome> {
     let stop = server::stop_signal()?;
-    let (publish, latest) = watch::channel(scrape(hub, stale_after).await?);
+    let (publish, latest) = watch::channel(scrape(hub, limits).await?);
     let metrics = move || async move {
         (
             [(CONTENT_TYPE, server::PROMETHEUS_TEXT)],
@@ -44,7 +44,7 @@ pub async fn run(
         loop {
             tokio::time::sleep(interval).await;
             // Old figures would go on saying that all is well.
-            publish.send_replace(scrape(hub, stale_after).await.unwrap_or_else(|error| {
+            publish.send_replace(scrape(hub, limits).await.unwrap_or_else(|error| {
                 eprintln!("error: {}", plain(&format!("{error:#}")));
                 encode(None)
             }));
@@ -58,9 +58,9 @@ pub async fn run(
     Ok(Outcome::Good)
 }
 
-async fn scrape(hub: &Hub, stale_after: Option<Duration>) -> anyhow::Result<String> {
+async fn scrape(hub: &Hub, limits: Limits) -> anyhow::Result<String> {
     let install = Install::read(hub).await?;
-    let examination = Examination::new(&install, stale_after, Time::now());
+    let examination = Examination::new(&install, limits, Time::now());
     let report = examination.report_with_rights(hub).await?;
     Ok(encode(Some((&examination, &report))))
 }
@@ -101,13 +101,14 @@ pub(super) fn encode(seen: Option<(&Examination<'_>, &Report)>) -> String {
     );
 
     if let Some((examination, report)) = seen {
-        for (kind, name) in Kind::ALL {
+        for kind in Kind::all() {
             findings(
-                name,
+                kind.into(),
                 report.findings.iter().filter(|it| it.kind == kind).count() as u64,
             );
         }
         for site in examination
+            .checkup
             .sites
             .iter()
             .filter(|site| site.active_apps().next().is_some())

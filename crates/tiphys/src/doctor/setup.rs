@@ -1,11 +1,10 @@
 //! Findings about how clusters are registered and sharded.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tiphys_argocd::SecretObject;
 use tiphys_argocd::names::annotation;
-use tiphys_argocd::{ResolveError, SecretObject};
-use tiphys_object::Redacted;
+
 use tiphys_ownership::placement::Method;
 
 use super::Examination;
@@ -34,7 +33,6 @@ impl Examination<'_> {
         ];
         (pins.chain(others.into_iter().flatten()))
             .chain(self.bad_secrets())
-            .chain(self.unresolved())
             .collect()
     }
 
@@ -129,9 +127,14 @@ impl Examination<'_> {
                 vec![],
             ),
         };
-        let lost = self.sites.iter().zip(&self.shards).filter(|(site, shard)| {
-            !site.apps.is_empty() && shard.is_some_and(|shard| dead.contains(&shard.into()))
-        });
+        let lost = self
+            .checkup
+            .sites
+            .iter()
+            .zip(&self.shards)
+            .filter(|(site, shard)| {
+                !site.apps.is_empty() && shard.is_some_and(|shard| dead.contains(&shard.into()))
+            });
         let lost: Vec<_> = lost.map(|(site, _)| site.label.as_str()).collect();
         let computed = (!lost.is_empty()).then(|| format!("no pod serves {}", lost.join(", ")));
         (!observed.is_empty()).then(|| Finding {
@@ -232,6 +235,7 @@ impl Examination<'_> {
             .iter()
             .position(|&count| count == spread.busiest)? as u32;
         let on_it = self
+            .checkup
             .sites
             .iter()
             .zip(&self.shards)
@@ -281,55 +285,5 @@ impl Examination<'_> {
             .iter()
             .map(finding)
             .collect()
-    }
-
-    /// Without the Secrets, the controller's own conditions are all there is to go by.
-    fn unresolved(&self) -> Vec<Finding> {
-        let clusters = self
-            .install
-            .secrets
-            .is_some()
-            .then_some(&self.install.clusters);
-        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for app in self.install.apps.iter().filter(|app| !app.is_paused) {
-            let reason = match &clusters {
-                Some(clusters) => clusters
-                    .find(app.destination_server(), &app.destination_name)
-                    .err()
-                    .map(explain),
-                None => app
-                    .refusal
-                    .as_deref()
-                    .map(str::to_owned)
-                    .filter(|message| message.contains("cluster")),
-            };
-            if let Some(reason) = reason {
-                let reason = Redacted(&reason).to_string();
-                by_reason
-                    .entry(reason)
-                    .or_default()
-                    .push(app.key.to_string());
-            }
-        }
-        let finding = |(reason, apps): (String, Vec<String>)| Finding {
-            kind: Kind::UnresolvedDestination,
-            summary: format!(
-                "the destination of {} does not resolve",
-                count(apps.len(), "Application")
-            ),
-            objects: apps,
-            observed: vec![reason],
-            computed: Vec::new(),
-            cause: "The cluster was removed or renamed, or spec.destination is misspelt.".into(),
-            remedy: "Register the cluster, or correct spec.destination.".into(),
-        };
-        by_reason.into_iter().map(finding).collect()
-    }
-}
-
-fn explain(error: ResolveError) -> String {
-    match error {
-        ResolveError::UnknownServer(url) => format!("no cluster has the URL {url}"),
-        error => error.to_string(),
     }
 }

@@ -29,7 +29,12 @@ fn config_map(name: &str, data: Value) -> Value {
 
 /// `changed` is added to a healthy install, and replaces its namesakes.
 fn report(changed: Vec<Value>) -> Report {
-    Examination::new(&install([healthy(), changed].concat()), None, ago(0)).report()
+    Examination::new(
+        &install([healthy(), changed].concat()),
+        Limits::default(),
+        ago(0),
+    )
+    .report()
 }
 
 #[track_caller]
@@ -100,12 +105,15 @@ fn requests_and_syncs_are_reported_once_they_have_waited() {
         &["a: 1 of 2 Applications waiting for a refresh"],
     );
 
-    let stuck = ["a: 1 of 2 Applications in a sync that does not end"];
-    check(requested(&json!({"f:operation": {}}), 200), &stuck);
+    check(
+        requested(&json!({"f:operation": {}}), 200),
+        &["a: 1 of 2 Applications waiting for a sync to start"],
+    );
+    let stuck = ["argocd/a-0: its sync does not end"];
     for (phase, seconds, expected) in [
         ("Running", 500, &[][..]),
         ("Terminating", 700, &stuck),
-        ("Failed", 700, &[]),
+        ("Succeeded", 700, &[]),
     ] {
         let state = json!({"phase": phase, "startedAt": ago(seconds)});
         check(
@@ -137,7 +145,7 @@ fn duplicate_secrets_and_unknown_destinations_are_named() {
     let lost = vec![app("x", "me:hunter2@gone"), app("y", "me:hunter2@gone")];
     check(
         lost.clone(),
-        &["the destination of 2 Applications does not resolve"],
+        &["https://gone, 2 Applications: the destination is not a registered cluster"],
     );
     assert_eq!(
         report(lost).findings[0].observed,
@@ -156,7 +164,10 @@ fn replica_counts_must_agree() {
     check(counts(1, ""), &[]);
     check(counts(2, "3"), &["2 pods for 3 shards"]);
     check(counts(2, ""), &["2 pods for 1 shard"]);
-    check(counts(0, "2"), &["no controller is running"]);
+    check(
+        counts(0, "2"),
+        &["no controller is running, which blocks 5 Applications"],
+    );
 }
 
 #[test]
@@ -192,7 +203,9 @@ fn a_pod_outside_the_shard_map_is_reported_once_it_has_had_time() {
     let mut install = install([healthy(), vec![map]].concat());
     let pods = [("listed", 900), ("new", 60), ("woken", 900)];
     install.pods = pods.map(|(name, age)| (name.to_owned(), ago(age))).into();
-    let findings = Examination::new(&install, None, ago(0)).report().findings;
+    let findings = Examination::new(&install, Limits::default(), ago(0))
+        .report()
+        .findings;
     assert_eq!(
         Vec::from_iter(findings.iter().map(|it| &it.objects)),
         [&["Pod woken"]]
@@ -223,7 +236,7 @@ fn skew_is_reported_when_it_is_large_and_can_be_helped() {
 #[test]
 fn metrics_count_by_cluster_and_vanish_when_the_hub_cannot_be_read() {
     let install = install([healthy(), vec![checked("a-0", "a", 900)]].concat());
-    let examination = Examination::new(&install, None, ago(0));
+    let examination = Examination::new(&install, Limits::default(), ago(0));
     let text = serve::encode(Some((&examination, &examination.report())));
     for line in [
         r#"tiphys_doctor_findings{kind="stale"} 1"#,

@@ -97,6 +97,7 @@ pub fn split_fleet() -> Install {
             standby: None,
             notes: [].into(),
             loads: [].into(),
+            report: None,
         }),
         joined: ago(600).timestamp(),
         renewed: ago(1).timestamp(),
@@ -153,4 +154,10 @@ pub fn split_fleet() -> Install {
         record("small", small, Vec::new()),
     ];
     install
+}
+
+/// Puts a report on the Lease of a replica.
+pub fn share(install: &mut Install, replica: usize, report: Value) {
+    Arc::make_mut(&mut install.fleet.replicas[replica].member).report =
+        Some(report.to_string().into());
 }

@@ -28,7 +28,12 @@ impl Install {
         };
         let secrets = Resource::secrets().within(namespace);
         let secrets = secrets.labels(format!("{}=cluster", label::SECRET_TYPE));
-        let (secrets, config_maps, stateful_sets, deployments, fleet) = tokio::join!(
+        let projects = Resource::app_projects().within(namespace);
+        let (projects, secrets, config_maps, stateful_sets, deployments, fleet) = tokio::join!(
+            list(connection, projects, |object| serde_json::from_value(
+                object
+            )
+            .ok()),
             list(connection, secrets, |object| super::secret(&object)),
             list(connection, Resource::config_maps().within(namespace), Some),
             workloads("StatefulSet", "statefulsets"),
@@ -59,6 +64,9 @@ impl Install {
                 .flatten(),
         );
         this.derive(&workloads);
+        let lost = "a sync window that holds an automated sync goes unnoticed";
+        let projects = this.if_allowed(projects, "AppProjects", lost)?;
+        this.add_projects(&projects.unwrap_or_default());
         if this.workload.as_ref().is_some_and(Workload::is_dynamic) {
             let (key, value) = workload::LABEL;
             let pods = Resource::pods()

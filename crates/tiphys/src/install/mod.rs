@@ -10,17 +10,21 @@ mod site;
 mod workload;
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tiphys_argocd::{Clusters, Secret, SecretObject, Time};
+use tiphys_argocd::{
+    AppProject, Clusters, Project, Projects, Repositories, Secret, SecretObject, Settings, Time,
+};
 use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
 use tiphys_reconcile::app::Summary;
+use tiphys_sync::SelfHeal;
 
 pub use self::live::list;
-pub use self::owners::{Standing, is_silent, wall_time};
+pub use self::owners::{Absence, Standing, is_silent, report_of, reports, wall_time};
 pub use self::site::Site;
 pub use self::workload::Workload;
 
@@ -36,6 +40,11 @@ pub struct Install {
     /// The cluster Secrets, if they could be read.
     pub secrets: Option<Vec<SecretObject>>,
     pub clusters: Clusters,
+    /// With what they inherit, by name. Empty if they could not be read.
+    pub projects: BTreeMap<String, Arc<Project>>,
+    pub self_heal: SelfHeal,
+    /// The latest check of any Application, worked out when it is first needed.
+    pub last_check: OnceLock<Option<Time>>,
     /// How long an Application may go unchecked. `None` if periodic checks are off.
     pub stale_after: Option<Duration>,
     /// The data of each ConfigMap, by name.
@@ -78,6 +87,27 @@ impl Install {
         }
     }
 
+    pub fn set_projects(&mut self, projects: &Projects) {
+        self.projects = projects
+            .iter()
+            .map(|it| (it.name().to_owned(), it.clone()))
+            .collect();
+    }
+
+    fn add_projects(&mut self, stored: &[AppProject]) {
+        let settings = self
+            .config_maps
+            .get("argocd-cm")
+            .and_then(|data| Settings::parse(data).ok());
+        let settings = settings.unwrap_or_default();
+        self.set_projects(&Projects::new(
+            stored,
+            &settings,
+            &self.clusters,
+            &Repositories::new([]),
+        ));
+    }
+
     fn add_config_map(&mut self, object: &Value) {
         self.config_maps
             .insert(object.name().to_owned(), texts(&object["data"]).collect());
@@ -111,7 +141,8 @@ impl Install {
             .filter_map(|(name, key)| Some((name.into(), setting(key)?.into())));
         let known = workload.clone().unwrap_or_default();
         let env = Env::new(passed_on.chain(known.container.env.clone()));
-        self.stale_after = known.known_flags(&env).resync().stale_after();
+        let flags = known.known_flags(&env);
+        (self.stale_after, self.self_heal) = (flags.resync().stale_after(), flags.self_heal());
         self.workload = workload;
     }
 }

@@ -143,7 +143,7 @@ impl<'a> Scenario<'a> {
                 plain(&site.label),
             ));
         }
-        let is_recorded = install.runs_tiphys();
+        let is_recorded = install.runs_tiphys() && install.replicas().next().is_some();
         let replicas = match (
             what_if.current_replicas,
             &install.workload,

@@ -1,4 +1,4 @@
-//! `tiphys status`: the fleet, as its ownership records have it.
+//! `tiphys status`: how each part of the install is, and who holds what.
 
 pub mod overview;
 #[cfg(test)]
@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::Args;
-use console::Term;
+use console::{Term, style};
 use tiphys_argocd::Time;
 use tiphys_fleet::FleetView;
 
 use self::overview::{Overview, SliceRow};
+use crate::checkup::{Checkup, Reach, Tone};
 use crate::install::{Install, Standing};
 use crate::kubectl::{Hub, KubeFlags};
 use crate::output::{Cell, Format, Outcome, OutputFlag, Table, age, plain, print};
@@ -22,6 +23,7 @@ use crate::output::{Cell, Format, Outcome, OutputFlag, Table, age, plain, print}
 const LEASES_EVERY: Duration = Duration::from_secs(1);
 const EVERYTHING_EVERY: Duration = Duration::from_secs(15);
 const MOVES_PRINTED: usize = 5;
+const PROBLEMS_PRINTED: usize = 10;
 
 #[derive(Args, Debug)]
 #[command(after_help = "\
@@ -53,7 +55,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     if flags.watch {
         return watch(&hub, install, flags.output).await;
     }
-    let overview = Overview::new(&install, Time::now());
+    let overview = Overview::new(&Checkup::new(&install, Time::now()));
     flags.output.print(&overview)?;
     Ok(Outcome::good_if(overview.is_sound()))
 }
@@ -63,7 +65,7 @@ async fn watch(hub: &Hub, mut install: Install, output: OutputFlag) -> anyhow::R
     let terminal = Some(Term::stdout()).filter(|it| it.is_term() && output.output == Format::Table);
     let (mut read_at, mut shown) = (Instant::now(), None);
     loop {
-        let overview = Overview::new(&install, Time::now());
+        let overview = Overview::new(&Checkup::new(&install, Time::now()));
         if let Some(terminal) = &terminal {
             let (text, (rows, _)) = (overview.to_string(), terminal.size());
             let visible: Vec<_> = text
@@ -105,12 +107,43 @@ fn gist(overview: &Overview) -> String {
             )
         })
         .collect();
-    format!("{replicas:?}{slices:?}")
+    let (components, problems) = (&overview.components, overview.problems.iter());
+    let problems = Vec::from_iter(problems.map(|it| (it.kind, &it.objects)));
+    format!("{replicas:?}{slices:?}{components:?}{problems:?}")
 }
 
 impl Overview {
     fn ago(&self, time: Time) -> String {
         age(self.at.since(time))
+    }
+
+    fn write_summary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for component in &self.components {
+            let text = style(&component.text);
+            let text = match component.tone {
+                Tone::Good => text.green(),
+                Tone::Notable => text.yellow(),
+                Tone::Bad => text.red(),
+            };
+            writeln!(f, "{:<15}{text}", component.name)?;
+        }
+        writeln!(f)?;
+        for problem in self.problems.iter().take(PROBLEMS_PRINTED) {
+            let kind = style(format!("[{}]", <&str>::from(problem.kind))).red();
+            let lasted = problem
+                .since
+                .map(|at| format!(", for {}", self.ago(at)))
+                .unwrap_or_default();
+            writeln!(f, "{kind} {}{lasted}", plain(&problem.summary))?;
+            if let Some(detail) = problem.details.first() {
+                writeln!(f, "  {}", plain(detail))?;
+            }
+        }
+        match self.problems.len() {
+            0 => Ok(()),
+            1..=PROBLEMS_PRINTED => writeln!(f, "`tiphys doctor` has the remedies.\n"),
+            all => writeln!(f, "`tiphys doctor` has all {all}, with their remedies.\n"),
+        }
     }
 
     fn replica_table(&self) -> Table {
@@ -166,7 +199,7 @@ impl Overview {
                     Cell::new(slice.applications),
                     Cell::or_dash(slice.owner.as_ref()),
                     Cell::or_dash(slice.since.map(|since| self.ago(since))),
-                    slice_state(slice),
+                    slice_state(slice, cluster.state),
                 ]);
             }
         }
@@ -184,10 +217,11 @@ impl Overview {
     }
 }
 
-fn slice_state(slice: &SliceRow) -> Cell {
+fn slice_state(slice: &SliceRow, cluster: Reach) -> Cell {
     match (slice.standing, &slice.successor) {
         (Standing::Unowned, _) => Cell::bad("unowned"),
         (Standing::Quarantined, _) => Cell::bad("quarantined"),
+        _ if cluster.tone() == Tone::Bad => Cell::bad(<&str>::from(cluster)),
         _ if slice.stale > 0 => Cell::bad(format!("{} stale", slice.stale)),
         (Standing::Owned, Some(successor)) => Cell::notable(format!("moving to {successor}")),
         (Standing::Owned, None) => Cell::good("owned"),
@@ -198,6 +232,7 @@ fn slice_state(slice: &SliceRow) -> Cell {
 
 impl fmt::Display for Overview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_summary(f)?;
         write!(f, "{}", self.replica_table())?;
         if let Some(why) = self.replicas.iter().find_map(|row| row.standby.as_ref()) {
             writeln!(f, "Standby: {}", plain(why))?;

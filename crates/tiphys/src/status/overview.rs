@@ -8,7 +8,9 @@ use tiphys_fleet::ReplicaView;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{Destination, Entry, Record, ReplicaId, Slice, State};
 use tiphys_reconcile::app::Summary;
+use tiphys_reconcile::diagnose;
 
+use crate::checkup::{Checkup, Component, Problem, Reach};
 use crate::install::{Install, Site, Standing, is_silent, wall_time};
 
 const MOVES_SHOWN: usize = 20;
@@ -18,6 +20,9 @@ const MOVES_SHOWN: usize = 20;
 pub struct Overview {
     pub namespace: String,
     pub at: Time,
+    pub components: Vec<Component>,
+    /// The most urgent first.
+    pub problems: Vec<Problem>,
     pub replicas: Vec<ReplicaRow>,
     /// Those that have Applications.
     pub clusters: Vec<ClusterRow>,
@@ -57,6 +62,10 @@ pub struct Measured {
 pub struct ClusterRow {
     pub name: String,
     pub applications: usize,
+    pub blocked: usize,
+    pub state: Reach,
+    #[serde(rename = "latencyMillis")]
+    pub latency_millis: Option<u32>,
     pub slices: Vec<SliceRow>,
 }
 
@@ -89,9 +98,15 @@ pub struct MoveRow {
 }
 
 impl Overview {
-    pub fn new(install: &Install, now: Time) -> Self {
+    pub fn new(checkup: &Checkup<'_>) -> Self {
+        let (install, now) = (checkup.install, checkup.now);
         let (mut clusters, mut moves) = (Vec::new(), Vec::new());
-        for site in install.sites().iter().filter(|site| !site.apps.is_empty()) {
+        for (index, site) in checkup
+            .sites
+            .iter()
+            .enumerate()
+            .filter(|(_, site)| !site.apps.is_empty())
+        {
             let mut slices = Vec::new();
             for demand in &site.cluster.demand {
                 let record = install.fleet.record(&demand.destination);
@@ -108,9 +123,17 @@ impl Overview {
                 );
             }
             let (name, applications) = (site.label.clone(), site.apps.len());
+            let (state, latency_millis) = checkup.reach(site);
+            let blocked = checkup
+                .cases_of(index)
+                .filter(|it| it.diagnosis.state == diagnose::State::Blocked)
+                .count();
             clusters.push(ClusterRow {
                 name,
                 applications,
+                blocked,
+                state,
+                latency_millis,
                 slices,
             });
         }
@@ -131,6 +154,8 @@ impl Overview {
         Self {
             namespace: install.namespace.clone(),
             at: now,
+            components: checkup.components(),
+            problems: checkup.problems(),
             replicas,
             clusters,
             moves: moves
@@ -144,10 +169,11 @@ impl Overview {
         }
     }
 
-    /// Whether every Application that should have an owner has one that is checking it.
+    /// Whether nothing needs a person, and every Application that should have an owner has one.
     pub fn is_sound(&self) -> bool {
         let mut slices = self.clusters.iter().flat_map(|cluster| &cluster.slices);
-        self.unreadable_leases.is_empty()
+        self.problems.is_empty()
+            && self.unreadable_leases.is_empty()
             && slices.all(|slice| {
                 slice.applications == 0 || slice.stale == 0 && !slice.standing.is_fault()
             })

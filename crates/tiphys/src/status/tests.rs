@@ -4,8 +4,14 @@ use crate::output::uncoloured;
 
 #[test]
 fn replicas_slices_and_handoffs_are_read_from_the_records() {
-    let overview = Overview::new(&split_fleet(), ago(0));
+    let overview = Overview::new(&Checkup::new(&split_fleet(), ago(0)));
     let expected = "\
+Controller     2 active
+Repo-server    no replica has reported on it
+Redis          no replica has reported on it
+Clusters       2 unreported
+Applications   103 deployed
+
 REPLICA        ID         STATE            SHARD   AGE   RENEWED   CLUSTERS   APPS   CACHE   WORK
 controller-0   11111111   active,planner   0       10m   1s        2          47     -       -
 controller-1   22222222   active           1       10m   1s        1          56     -       -
@@ -24,7 +30,7 @@ MOVED   CLUSTER   FROM           TO             BECAUSE
 
 #[test]
 fn what_a_silent_replica_holds_is_unowned_although_nobody_evicted_it() {
-    let overview = Overview::new(&split_fleet(), ago(-30));
+    let overview = Overview::new(&Checkup::new(&split_fleet(), ago(-30)));
     let slices = overview.clusters.iter().flat_map(|cluster| &cluster.slices);
     assert_eq!(
         slices.map(|it| it.standing).collect::<Vec<_>>(),

@@ -5,10 +5,11 @@
 
 use std::fmt;
 
-use tiphys_argocd::{Application, HealthStatus, SyncStatus, Time};
+use tiphys_argocd::{Application, SyncStatus, Time};
+use tiphys_reconcile::app::Summary;
+use tiphys_reconcile::diagnose::{Cause, Diagnosis, Patience, Service, Surroundings, diagnose};
 
-/// The shortest abbreviation of a commit that is accepted.
-const SHORT_COMMIT: usize = 7;
+use super::ancestry::compared;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Proof {
@@ -35,16 +36,13 @@ pub enum Obstacle {
         last: Option<Time>,
     },
     SpecChanged,
-    Operation,
     Revision {
         wanted: String,
         found: Vec<String>,
     },
-    Status {
-        sync: SyncStatus,
-        health: HealthStatus,
-        error: Option<String>,
-    },
+    /// Its sync has failed at the wanted revision, and nothing will retry it.
+    Failed(Box<Diagnosis>),
+    Other(Box<Diagnosis>),
 }
 
 impl fmt::Display for Obstacle {
@@ -56,19 +54,19 @@ impl fmt::Display for Obstacle {
                 write!(f, "no controller has checked it since {at}")
             }
             Self::SpecChanged => write!(f, "its spec has changed since it was compared"),
-            Self::Operation => write!(f, "a sync is under way"),
+
             Self::Revision { wanted, found } => {
                 write!(f, "it is at {}, not {wanted}", found.join(", "))
             }
-            Self::Status {
-                sync,
-                health,
-                error,
-            } => {
-                write!(f, "it is {sync} and {health}")?;
-                error.iter().try_for_each(|error| write!(f, ": {error}"))
-            }
+            Self::Failed(diagnosis) | Self::Other(diagnosis) => f.write_str(&gist(diagnosis)),
         }
+    }
+}
+
+pub fn gist(diagnosis: &Diagnosis) -> String {
+    match diagnosis.details.first() {
+        Some(detail) => format!("{}: {detail}", diagnosis.summary),
+        None => diagnosis.summary.to_owned(),
     }
 }
 
@@ -95,7 +93,8 @@ impl Gate {
         self.proof = Proof::Awaited(app.status.reconciled_at);
     }
 
-    pub fn observe(&mut self, app: &Application, revisions: &[String]) -> Result<(), Obstacle> {
+    /// `lacking` is a wanted revision that the Application has not reached.
+    pub fn observe(&mut self, app: &Application, lacking: Option<&str>) -> Result<(), Obstacle> {
         let checked = app.status.reconciled_at;
         self.proof = match self.proof {
             Proof::Requested(_) if app.refresh_requested().is_some() => self.proof,
@@ -108,80 +107,57 @@ impl Gate {
             proof => proof,
         };
         match self.proof {
-            Proof::Seen => verdict(app, revisions),
+            Proof::Seen => verdict(app, lacking),
             _ if app.metadata.skips_reconcile() => Err(Obstacle::Paused),
             // An invalid spec is answered with a condition, and no time.
-            _ if checked.is_none() && first_error(app).is_some() => Err(status(app)),
+            _ if checked.is_none() && app.status.conditions.iter().any(|it| it.is_error()) => {
+                Err(Obstacle::Other(diagnosis(app).into()))
+            }
             _ => Err(Obstacle::Unchecked { last: checked }),
         }
     }
 }
 
-fn verdict(app: &Application, revisions: &[String]) -> Result<(), Obstacle> {
-    let sync = &app.status.sync;
+fn verdict(app: &Application, lacking: Option<&str>) -> Result<(), Obstacle> {
+    let (sync, diagnosis) = (&app.status.sync, Box::new(diagnosis(app)));
     if sync.status == Some(SyncStatus::Unknown) {
-        return Err(status(app));
+        return Err(Obstacle::Other(diagnosis));
     }
     if sync.compared_to != app.spec.compared_to(&app.spec.effective_sources()) {
         return Err(Obstacle::SpecChanged);
     }
-    if app.operation.is_some() {
-        return Err(Obstacle::Operation);
-    }
-    if let Some(wanted) = revisions.iter().find(|wanted| !is_at(app, wanted)) {
-        let found = resolved_revisions(app).cloned().collect();
-        return Err(Obstacle::Revision {
-            wanted: wanted.clone(),
-            found,
-        });
-    }
-    match (sync.status, app.status.health.status) {
-        (Some(SyncStatus::Synced), Some(HealthStatus::Healthy)) => Ok(()),
-        _ => Err(status(app)),
+    match (diagnosis.cause, lacking) {
+        (_, Some(wanted)) if app.operation.is_none() => Err(Obstacle::Revision {
+            wanted: wanted.to_owned(),
+            found: compared(app).cloned().collect(),
+        }),
+        (Cause::Deployed, None) => Ok(()),
+        (Cause::SyncFailed, None) => Err(Obstacle::Failed(diagnosis)),
+        _ => Err(Obstacle::Other(diagnosis)),
     }
 }
 
-pub fn resolved_revisions(app: &Application) -> impl Iterator<Item = &String> {
-    let sync = &app.status.sync;
-    sync.revisions
-        .iter()
-        .chain([&sync.revision])
-        .filter(|revision| !revision.is_empty())
-}
-
-/// `wanted` is a commit, perhaps abbreviated, a chart's version, or what a source tracks.
-fn is_at(app: &Application, wanted: &str) -> bool {
-    let is_commit = wanted.len() >= SHORT_COMMIT && wanted.bytes().all(|it| it.is_ascii_hexdigit());
-    let abbreviates = |found: &str| is_commit && found.starts_with(&wanted.to_ascii_lowercase());
-    resolved_revisions(app).any(|found| found == wanted || abbreviates(found))
-        || app
-            .spec
-            .effective_sources()
-            .iter()
-            .any(|source| source.target_revision == wanted)
-}
-
-fn status(app: &Application) -> Obstacle {
-    Obstacle::Status {
-        sync: app.status.sync.status.unwrap_or(SyncStatus::Unknown),
-        health: app.status.health.status.unwrap_or(HealthStatus::Unknown),
-        error: first_error(app).map(str::to_owned),
-    }
-}
-
-fn first_error(app: &Application) -> Option<&str> {
-    let error = app
-        .status
-        .conditions
-        .iter()
-        .find(|condition| condition.is_error());
-    error.map(|condition| condition.message.as_str())
+/// From the Application alone, since the gate has proof of its own that a controller is at work.
+fn diagnosis(app: &Application) -> Diagnosis {
+    let json = serde_json::to_vec(app).expect("an Application is plain data");
+    let around = Surroundings {
+        now: Time::now(),
+        patience: Patience::new(None),
+        service: Service::Served,
+        cluster: "",
+        unresolved: None,
+        project: None,
+        self_heal: Default::default(),
+        report: None,
+    };
+    diagnose(&Summary::read(&json).expect("it is a JSON object"), &around)
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
     use tiphys_argocd::names::annotation;
+    use tiphys_argocd::{HealthStatus, OperationPhase};
 
     use super::*;
 
@@ -212,7 +188,7 @@ mod tests {
     fn passes(readings: &[Application], may_ask: bool) -> Vec<bool> {
         let mut gate = Gate::new(Time::from_unix(BEGAN));
         let read = |app| {
-            let passed = gate.observe(app, &[]).is_ok();
+            let passed = gate.observe(app, None).is_ok();
             match (gate.wants_refresh(app), may_ask) {
                 (true, true) => gate.requested_refresh(app),
                 (true, false) => gate.cannot_request_refresh(app),
@@ -252,32 +228,44 @@ mod tests {
     }
 
     #[track_caller]
-    fn check(edit: impl FnOnce(&mut Application), revision: &str, expected: &str) {
+    fn check(edit: impl FnOnce(&mut Application), lacking: Option<&str>, expected: &str) {
         let mut app = green(5);
         edit(&mut app);
-        let outcome = verdict(&app, &[revision.to_owned()]).map_err(|it| it.to_string());
+        let outcome = verdict(&app, lacking).map_err(|it| it.to_string());
         assert_eq!(outcome.err().as_deref().unwrap_or("passed"), expected);
     }
 
     #[test]
     fn a_checked_application_must_be_settled_at_the_revision() {
-        check(|_| (), "ABCDEF0", "passed");
-        check(|_| (), "v1.2", "passed");
-        check(|_| (), "abc", "it is at abcdef012345, not abc");
+        check(|_| (), None, "passed");
+        check(|_| (), Some("abc"), "it is at abcdef012345, not abc");
         check(
             |app| app.operation = Some(Default::default()),
-            "v1.2",
+            None,
             "a sync is under way",
         );
         check(
             |app| app.spec.destination.namespace = "other".into(),
-            "v1.2",
+            None,
             "its spec has changed since it was compared",
         );
         check(
             |app| app.status.health.status = Some(HealthStatus::Progressing),
-            "v1.2",
-            "it is Synced and Progressing",
+            None,
+            "it is synced, and not healthy yet",
         );
+    }
+
+    #[test]
+    fn a_failed_sync_is_final_only_at_the_wanted_revision() {
+        let mut app = green(5);
+        let state = app.status.operation_state.insert(Default::default());
+        state.phase = OperationPhase::Failed;
+        state.sync_result.get_or_insert_default().revision = "abcdef012345".into();
+        assert!(matches!(verdict(&app, None), Err(Obstacle::Failed(_))));
+        assert!(matches!(
+            verdict(&app, Some("later")),
+            Err(Obstacle::Revision { .. })
+        ));
     }
 }

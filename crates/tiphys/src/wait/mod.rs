@@ -1,5 +1,6 @@
 //! `tiphys wait`: a CI gate that an abandoned green status cannot pass.
 
+mod ancestry;
 mod gate;
 
 use std::fmt;
@@ -13,27 +14,39 @@ use serde_json::json;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Application, Time};
 use tiphys_client::Unpermitted;
+use tiphys_reconcile::diagnose::{Diagnosis, State};
 
+use self::ancestry::Checkout;
 use self::gate::{Gate, Obstacle};
 use crate::application::{self, ApplicationName};
+use crate::checkup::Checkup;
+use crate::install::Install;
 use crate::kubectl::{Hub, KubeFlags, duration};
 use crate::output::{Cell, Outcome, OutputFlag, Table, plain};
 
 const POLL: Duration = Duration::from_secs(1);
+/// For the reading of the whole install with which a failure is explained.
+const EXPLAIN_WITHIN: Duration = Duration::from_secs(15);
 
 #[derive(Args, Debug)]
 #[command(after_help = "\
 Examples:
-  # After a push: has this very commit been deployed?
+  # After a push: has this commit, or a later one that contains it, been deployed?
   tiphys wait shop -n argocd --revision \"$(git rev-parse HEAD)\"
 
   # Several Applications, one of them in another namespace
-  tiphys wait shop team-a/billing --timeout 15m")]
+  tiphys wait shop team-a/billing --timeout 15m
+
+  # All with a label
+  tiphys wait -l team=payments")]
 pub struct Flags {
     /// NAME, or NAMESPACE/NAME
-    #[arg(value_name = "APP", required = true)]
+    #[arg(value_name = "APP", required_unless_present = "selector")]
     applications: Vec<ApplicationName>,
-    /// A commit, tag or chart version that each must be at; repeat it for several sources
+    /// Also wait for the Applications that this label selector matches now
+    #[arg(short = 'l', long, value_parser = NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+    /// A commit, tag or chart version that each must have reached; repeat it for several sources
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     revision: Vec<String>,
     /// How long to wait; 0 for ever
@@ -50,17 +63,32 @@ pub struct Flags {
 
 pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     let (hub, began) = (flags.kube.connect()?, Time::now());
-    let mut waiters = Vec::new();
-    for name in &flags.applications {
+    let mut names = flags.applications.clone();
+    if let Some(selector) = &flags.selector {
+        names.extend(application::select(&hub, selector).await?);
+    }
+    let (mut waiters, checkout) = (Vec::<Waiter>::new(), Checkout::default());
+    for name in &names {
         let app = application::get(&hub, name).await?;
-        waiters.push(Waiter::new(name, &app, began));
+        if waiters
+            .iter()
+            .all(|it| it.row.application != app.qualified_name())
+        {
+            waiters.push(Waiter::new(name, &app, began));
+        }
     }
 
-    let until_all_pass = async {
+    let until_decided = async {
         loop {
-            join_all(waiters.iter_mut().map(|waiter| waiter.look(&hub, &flags))).await;
-            if waiters.iter().all(|waiter| waiter.row.passed) {
-                break;
+            join_all(
+                waiters
+                    .iter_mut()
+                    .map(|waiter| waiter.look(&hub, &flags, &checkout)),
+            )
+            .await;
+            let passed = waiters.iter().all(|waiter| waiter.row.passed);
+            if passed || waiters.iter().any(|waiter| waiter.has_failed) {
+                break passed;
             }
             tokio::time::sleep(POLL).await;
         }
@@ -68,9 +96,12 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     let limit = Some(flags.timeout)
         .filter(|limit| !limit.is_zero())
         .unwrap_or(Duration::MAX);
-    let passed = tokio::time::timeout(limit, until_all_pass).await.is_ok();
+    let passed = tokio::time::timeout(limit, until_decided).await == Ok(true);
 
-    let applications = waiters.into_iter().map(|waiter| waiter.row).collect();
+    let mut applications: Vec<_> = waiters.into_iter().map(|waiter| waiter.row).collect();
+    if !passed {
+        explain(&hub, &mut applications).await;
+    }
     flags.output.print(&Report {
         passed,
         applications,
@@ -78,7 +109,21 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     Ok(Outcome::good_if(passed))
 }
 
+/// Adds what the Applications alone do not show, such as a dead controller or a closed window.
+async fn explain(hub: &Hub, rows: &mut [Row]) {
+    let Ok(Ok(install)) = tokio::time::timeout(EXPLAIN_WITHIN, Install::read(hub)).await else {
+        return;
+    };
+    let checkup = Checkup::new(&install, Time::now());
+    for row in rows.iter_mut().filter(|row| !row.passed) {
+        row.diagnosis = checkup
+            .case(&row.application)
+            .map(|case| case.diagnosis.clone());
+    }
+}
+
 struct Waiter<'a> {
+    has_failed: bool,
     name: &'a ApplicationName,
     gate: Gate,
     row: Row,
@@ -91,6 +136,7 @@ impl<'a> Waiter<'a> {
             ..Row::default()
         };
         Self {
+            has_failed: false,
             name,
             gate: Gate::new(began),
             row,
@@ -98,22 +144,38 @@ impl<'a> Waiter<'a> {
     }
 
     /// A failed request is one more reason not to have passed yet, since the hub may come back.
-    async fn look(&mut self, hub: &Hub, flags: &Flags) {
-        let reason = match self.advance(hub, flags).await {
+    async fn look(&mut self, hub: &Hub, flags: &Flags, checkout: &Checkout) {
+        let verdict = self.advance(hub, flags, checkout).await;
+        self.has_failed = matches!(verdict, Ok(Err(Obstacle::Failed(_))));
+        let reason = match verdict {
             Ok(verdict) => verdict.err().map(|obstacle| obstacle.to_string()),
             Err(error) => Some(format!("{error:#}")),
         };
-        if let Some(reason) = reason.as_ref().filter(|_| reason != self.row.reason) {
+        if let Some(reason) = reason
+            .as_ref()
+            .filter(|_| reason != self.row.reason && !self.has_failed)
+        {
             eprintln!("waiting for {}: {}", self.row.application, plain(reason));
         }
         (self.row.passed, self.row.reason) = (reason.is_none(), reason);
     }
 
-    async fn advance(&mut self, hub: &Hub, flags: &Flags) -> anyhow::Result<Result<(), Obstacle>> {
+    async fn advance(
+        &mut self,
+        hub: &Hub,
+        flags: &Flags,
+        checkout: &Checkout,
+    ) -> anyhow::Result<Result<(), Obstacle>> {
         let app = application::get(hub, self.name).await?;
         self.row.checked_at = app.status.reconciled_at;
-        self.row.revisions = gate::resolved_revisions(&app).cloned().collect();
-        let verdict = self.gate.observe(&app, &flags.revision);
+        self.row.revisions = ancestry::compared(&app).cloned().collect();
+        let mut lacking = None;
+        for wanted in &flags.revision {
+            if lacking.is_none() && !checkout.has_reached(&app, wanted).await {
+                lacking = Some(wanted.as_str());
+            }
+        }
+        let verdict = self.gate.observe(&app, lacking);
         if !self.gate.wants_refresh(&app) {
             return Ok(verdict);
         }
@@ -155,6 +217,8 @@ struct Row {
     reason: Option<String>,
     revisions: Vec<String>,
     checked_at: Option<Time>,
+    /// Of one that has not passed, if the install could be read.
+    diagnosis: Option<Diagnosis>,
 }
 
 impl fmt::Display for Report {
@@ -169,6 +233,14 @@ impl fmt::Display for Report {
                 (false, reason) => (Cell::bad("failed"), Cell::or_dash(reason.as_ref())),
             };
             table.row([Cell::new(&row.application), result, detail]);
+            let blocked = row
+                .diagnosis
+                .as_ref()
+                .filter(|it| it.state == State::Blocked)
+                .map(gate::gist);
+            if let Some(more) = blocked.filter(|it| Some(it) != row.reason.as_ref()) {
+                table.row(["", "", &more].map(Cell::new));
+            }
         }
         table.fmt(f)
     }

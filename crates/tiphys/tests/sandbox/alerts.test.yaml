@@ -86,3 +86,47 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: a, name: edge, server: "https://e"}
             exp_annotations: {summary: "Tiphys cannot reach the cluster edge at https://e."}
+
+  - name: a restarted dependency, a retried sync, a closed window and a few heals are no news
+    interval: 1m
+    input_series:
+      - {series: 'tiphys_lease_valid{namespace="a"}', values: 1x40}
+      - {series: 'tiphys_dependency_up{namespace="a",dependency="repo-server"}', values: 1 0 0 1x40}
+      - {series: 'tiphys_dependency_up{namespace="a",dependency="redis"}', values: 1 0 0 0 1x40}
+      - {series: 'tiphys_cluster_latency_seconds{namespace="a",dest_cluster="edge"}', values: 4x5 0.3x35}
+      - {series: 'tiphys_blocked_applications{namespace="a",cause="sync-keeps-failing"}', values: 1 1 1 stale}
+      - {series: 'tiphys_blocked_applications{namespace="a",cause="sync-window"}', values: 9x40}
+      - {series: 'tiphys_app_self_heals_total{namespace="a",name="web"}', values: 1x5 2x5 3x30}
+      - {series: 'tiphys_request_duration_seconds_bucket{namespace="a",peer="hub",le="1.0"}', values: 0+9x40}
+      - {series: 'tiphys_request_duration_seconds_bucket{namespace="a",peer="hub",le="+Inf"}', values: 0+10x40}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
+
+  - name: dead and slow dependencies, stuck work and a loop each fire once
+    interval: 1m
+    input_series:
+      - {series: 'tiphys_lease_valid{namespace="a"}', values: 1x30}
+      - {series: 'tiphys_dependency_up{namespace="a",pod="0",dependency="repo-server"}', values: 0x30}
+      - {series: 'tiphys_dependency_up{namespace="a",pod="1",dependency="repo-server"}', values: 0x30}
+      - {series: 'tiphys_dependency_up{namespace="a",pod="0",dependency="redis"}', values: 0x30}
+      - {series: 'tiphys_cluster_latency_seconds{namespace="a",dest_cluster="edge"}', values: 4x30}
+      - {series: 'tiphys_request_duration_seconds_bucket{namespace="a",peer="hub",le="1.0"}', values: 0+1x30}
+      - {series: 'tiphys_request_duration_seconds_bucket{namespace="a",peer="hub",le="2.5"}', values: 0+10x30}
+      - {series: 'tiphys_request_duration_seconds_bucket{namespace="a",peer="hub",le="+Inf"}', values: 0+10x30}
+      - {series: 'tiphys_blocked_applications{namespace="a",pod="0",cause="stuck-operation"}', values: 1x30}
+      - {series: 'tiphys_blocked_applications{namespace="a",pod="1",cause="stuck-operation"}', values: 2x30}
+      - {series: 'tiphys_blocked_applications{namespace="a",pod="1",cause="stuck-deletion"}', values: 1x30}
+      - {series: 'tiphys_blocked_applications{namespace="a",pod="1",cause="source-error"}', values: 9x30}
+      - {series: 'tiphys_app_self_heals_total{namespace="a",name="web"}', values: 0+0.2x30}
+    promql_expr_test:
+      - expr: 'count by (alertname, cause) (ALERTS{alertstate="firing"})'
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TiphysRepoServerDown"}', value: 1}
+          - {labels: '{alertname="TiphysRedisDown"}', value: 1}
+          - {labels: '{alertname="TiphysClusterSlow"}', value: 1}
+          - {labels: '{alertname="TiphysRequestsSlow"}', value: 1}
+          - {labels: '{alertname="TiphysApplicationsStuck",cause="stuck-operation"}', value: 1}
+          - {labels: '{alertname="TiphysApplicationsStuck",cause="stuck-deletion"}', value: 1}
+          - {labels: '{alertname="TiphysApplicationsUncheckable",cause="source-error"}', value: 1}
+          - {labels: '{alertname="TiphysSyncLoop"}', value: 1}

@@ -12,6 +12,7 @@ mod deletion;
 mod differential;
 mod failures;
 mod hydrator;
+mod incidents;
 mod metrics;
 mod newer;
 mod ownership;

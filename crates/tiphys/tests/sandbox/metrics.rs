@@ -156,6 +156,9 @@ fn each_application_is_exported_by_its_owner_only_and_the_shipped_queries_find_t
     let mut known = BTreeSet::from(
         [
             "tiphys_app_deletions_held",
+            "tiphys_app_self_heals_total",
+            "tiphys_blocked_applications",
+            "tiphys_cluster_latency_seconds",
             "tiphys_cluster_object_changes_per_second",
             "tiphys_fleet_stale_applications",
             "tiphys_fleet_unowned_applications",

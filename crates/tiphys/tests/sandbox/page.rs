@@ -6,9 +6,9 @@ use base64::prelude::*;
 use tiphys_sandbox::fleet::{Fleet, Replicas, Workload};
 use tiphys_sandbox::*;
 
+use crate::incidents::Shop;
 use crate::support::tiphys;
 
-const TAB: &str = "\u{e004}";
 const ENTER: &str = "\u{e007}";
 const HOSTILE: &str = "<img src=x onerror=alert(1)>";
 
@@ -89,15 +89,37 @@ impl Browser {
             "goog/cdp/execute",
             json!({"cmd": "Emulation.setEmulatedMedia", "params": features}),
         )?;
+        self.picture(scheme)?;
+        self.run("return getComputedStyle(document.body).backgroundColor")
+    }
+
+    /// Fails if the page is then wider than the window.
+    fn resize(&self, width: u32, height: u32) -> Result<()> {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.command(
+            "goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size}),
+        )?;
+        let excess = self
+            .run("const it = document.documentElement; return it.scrollWidth - it.clientWidth")?;
+        ensure!(
+            excess == 0,
+            "at {width} px the page is {excess} px too wide"
+        );
+        Ok(())
+    }
+
+    fn picture(&self, name: &str) -> Result<()> {
         if let Some(folder) = std::env::var_os("TIPHYS_SCREENSHOTS") {
             let picture = http::get(&format!("{}/screenshot", self.session))?.json()?;
             let png = BASE64_STANDARD.decode(picture["value"].as_str().context("no picture")?)?;
             std::fs::write(
-                std::path::Path::new(&folder).join(format!("page-{scheme}.png")),
+                std::path::Path::new(&folder).join(format!("page-{name}.png")),
                 png,
             )?;
         }
-        self.run("return getComputedStyle(document.body).backgroundColor")
+        Ok(())
     }
 }
 
@@ -116,7 +138,7 @@ fn post(url: &str, body: &Value) -> Result<Value> {
 
 #[test]
 #[ignore = "needs Chromium and chromedriver, which .ci/run installs"]
-fn the_page_draws_the_fleet_live_and_works_by_keyboard() -> Result<()> {
+fn the_page_leads_with_what_is_wrong_and_draws_the_fleet_live() -> Result<()> {
     let argo = Argo::on_shared_hub("page")?;
     let fleet = Fleet::manual(&argo, &[70, 14, 9, 6, 4])?;
     for (cluster, name) in fleet
@@ -135,7 +157,7 @@ fn the_page_draws_the_fleet_live_and_works_by_keyboard() -> Result<()> {
     let browser = Browser::start(argo.sandbox())?;
     browser.command("url", json!({"url": replicas[0].url()}))?;
     browser.wait_for_text("summary", "103 Applications in 5 clusters")?;
-    browser.wait_for_text("attention", "has an owner and is being checked")?;
+    browser.wait_for_text("attention", "Nothing needs attention")?;
     assert!(
         browser
             .run("return document.querySelectorAll('.slice.split').length")?
@@ -143,7 +165,13 @@ fn the_page_draws_the_fleet_live_and_works_by_keyboard() -> Result<()> {
             > Some(1)
     );
 
+    // Every result can be reached, and the address holds the view.
+    browser.wait_for_text("pages", "Page 1 of 5")?;
+    browser.run("document.querySelector('#pages a').click()")?;
+    browser.wait_for_text("pages", "Page 2 of 5")?;
     browser.press("/c1-3")?;
+    browser.wait_for_text("found", "1 Application found")?;
+    assert_eq!(browser.run("return location.search")?, "?q=c1-3");
     let owner = replicas
         .iter()
         .find(|it| owners.of("c1-3") == Some(it.user()))
@@ -153,13 +181,20 @@ fn the_page_draws_the_fleet_live_and_works_by_keyboard() -> Result<()> {
 
     browser.command("refresh", json!({}))?;
     browser.wait_for_text("fleet", replicas[2].host_name())?;
-    browser.press(&format!("{TAB}{ENTER}"))?;
-    browser.wait_for_text("fleet", "Because")?;
+    browser.wait_for_text("found", "1 Application found")?;
+    browser.run("document.querySelector('#fleet summary').focus()")?;
+    browser.press(ENTER)?;
+    browser.wait_for_text("fleet", "Placed here because")?;
 
     argo.secrets()
         .patch("c4", &json!({"stringData": {"name": HOSTILE}}))?;
-    replicas.scale(1)?;
+    replicas.scale(2)?;
     browser.wait_for_text("moves", "its owner was leaving")?;
+    replicas[1].kill();
+    browser.wait_for_text(
+        "attention",
+        &format!("{} was lost", replicas[1].host_name()),
+    )?;
     browser.wait_for_text("fleet", HOSTILE)?;
     assert_eq!(
         browser.run("return [document.images.length, document.activeElement.tagName]")?,
@@ -170,19 +205,45 @@ fn the_page_draws_the_fleet_live_and_works_by_keyboard() -> Result<()> {
         json!([])
     );
 
-    let drawn = browser.run(
-        "const [slice] = latest.clusters[0].slices;
-         const clusters = Array.from({length: 500}, (_, n) =>
-           ({name: `c${n}`, applications: 20, slices: [{...slice, applications: 20, stale: +(n == 7)}]}));
-         draw({...latest, clusters});
-         return [document.querySelectorAll('.slice').length, document.querySelector('#attention li').innerText];",
-    )?;
-    assert_eq!(drawn, json!([500, "c7: 1 Application not being checked"]));
+    check_incidents(&browser, &argo, &replicas[0])?;
 
+    let drawn = browser.run(
+        "get = () => new Promise(() => {});
+         const [[cluster], [problem]] = [latest.clusters, latest.problems];
+         const slices = [{...cluster.slices[0], applications: 20, ownerId: latest.replicas[0].id}];
+         const clusters = Array.from({length: 500}, (_, n) => ({...cluster, name: `c${n}`, applications: 20, slices}));
+         draw({...latest, clusters, problems: clusters.map((it) => ({...problem, cluster: it.name}))});
+         return ['.slice', '#clusters a', '#attention article', '#attention > article'].map((it) => document.querySelectorAll(it).length);",
+    )?;
+    assert_eq!(drawn, json!([500, 500, 500, 5]));
+    browser.resize(390, 900)?;
+    browser.resize(1200, 2000)?;
+    browser.picture("500-clusters")?;
+
+    // While a new query is unanswered, the old results are gone.
+    browser.press("/x")?;
+    assert_eq!(
+        browser.run("return document.getElementById('results').innerText")?,
+        ""
+    );
+
+    browser.command("refresh", json!({}))?;
+    browser.wait_for_text("connection", "Live")?;
     replicas[0].kill();
     browser.wait_for_text("connection", "Out of date")?;
 
-    let without = argo.controller(&tiphys()).arg("--no-status-page").start()?;
+    let telling = argo
+        .controller(&tiphys())
+        .arg("--status-page-details")
+        .start()?;
+    browser.command("url", json!({"url": format!("{}/?q=lost", telling.url())}))?;
+    browser.wait_for_text("results", "no-such-folder")?;
+
+    let without = argo
+        .controller(&tiphys())
+        .host_name("without")
+        .arg("--no-status-page")
+        .start()?;
     assert_eq!(
         (
             without.get("/")?.status,
@@ -191,4 +252,52 @@ fn the_page_draws_the_fleet_live_and_works_by_keyboard() -> Result<()> {
         (404, 404)
     );
     Ok(())
+}
+
+fn check_incidents(browser: &Browser, argo: &Argo, replica: &Controller) -> Result<()> {
+    let shop = Shop::on(argo)?;
+    shop.add_uncheckable()?;
+    let long_name = "w".repeat(150);
+    shop.add(&long_name, "gone", json!({}))?;
+    let paused =
+        json!({"metadata": {"annotations": {"argocd.argoproj.io/skip-reconcile": "true"}}});
+    argo.secrets().patch("c3", &paused)?;
+
+    browser.command(
+        "url",
+        json!({"url": format!("{}/?state=blocked", replica.url())}),
+    )?;
+    browser.wait_for_text(
+        "attention",
+        "locked, 2 Applications: the cluster cannot be read",
+    )?;
+    browser.wait_for_text("attention", "not a registered cluster")?;
+    browser.wait_for_text("attention", "and 1 more: its source cannot be rendered")?;
+    browser.wait_for_text("clusters", "edge paused")?;
+    browser.wait_for_text("clusters", "unheard-of unregistered")?;
+    browser.wait_for_text(
+        "results",
+        &format!("tiphys why {}/{long_name}", argo.namespace()),
+    )?;
+    browser.wait_for_text("results", "Sync Unknown")?;
+    assert_eq!(
+        browser.run("return document.body.textContent.includes('no-such-folder')")?,
+        false
+    );
+
+    let selected = browser.run("getSelection().selectAllChildren(document.querySelector('#results article')); return String(getSelection())")?;
+    let drawn_at = browser.run("return latest.at")?;
+    shop.add("a-new-first", "gone", json!({}))?;
+    browser.wait_for_text("results", "a-new-first")?;
+    assert_ne!(browser.run("return latest.at")?, drawn_at);
+    assert_eq!(
+        browser.run("const text = String(getSelection()); getSelection().empty(); return text")?,
+        selected
+    );
+
+    browser.look("light")?;
+    browser.resize(390, 2600)?;
+    browser.picture("narrow")?;
+    browser.resize(1200, 2000)?;
+    browser.picture("incidents")
 }

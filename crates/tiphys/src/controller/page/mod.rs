@@ -1,6 +1,8 @@
 //! The read-only status page, and the JSON that it draws. It asks the hub nothing: every replica
 //! already has all Applications and Leases in memory.
 
+mod search;
+
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
@@ -11,20 +13,23 @@ use axum::http::header::{
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tiphys_argocd::Time;
 use tiphys_controller::Controller;
 use tokio::sync::Mutex;
 
+use self::search::Search;
 use super::http::{STARTING, Started};
+use crate::checkup::Checkup;
 use crate::install::Install;
 use crate::status::overview::Overview;
-use crate::why::Answer;
 
-const RESULTS_SHOWN: usize = 25;
+/// So many of a problem's objects are sent. A search gives the rest.
+const OBJECTS_SENT: usize = 3;
 const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
 
-pub fn routes(started: Started) -> Router {
+/// Without `shows_details`, no answer holds an error's text or the name of a deployed object.
+pub fn routes(started: Started, shows_details: bool) -> Router {
     let file = |content_type, text: &'static str| {
         let headers = [
             (CONTENT_TYPE, content_type),
@@ -50,6 +55,7 @@ pub fn routes(started: Started) -> Router {
         .route("/overview.json", get(overview))
         .route("/search.json", get(search))
         .with_state(Page {
+            shows_details,
             started,
             snapshot: Arc::default(),
         })
@@ -58,6 +64,7 @@ pub fn routes(started: Started) -> Router {
 #[derive(Clone)]
 struct Page {
     started: Started,
+    shows_details: bool,
     /// Requests take turns at it, so that any number of viewers cost one thread at most.
     snapshot: Arc<Mutex<Snapshot>>,
 }
@@ -75,21 +82,26 @@ impl Snapshot {
             return;
         }
         let (config, apps) = (controller.config(), controller.applications());
+        let definitions = controller.assignments().definitions.clone();
         self.install = Install {
             namespace: config.namespace.clone(),
             apps: apps.iter().map(|app| app.summary().clone()).collect(),
-            clusters: controller.assignments().definitions.clusters.clone(),
+            // The clusters are known, and nothing here needs their Secrets.
+            secrets: Some(Vec::new()),
+            clusters: definitions.clusters.clone(),
+            self_heal: config.self_heal,
             stale_after: config.resync.stale_after(),
             fleet: (*controller.fleet().view()).clone(),
             ..Install::default()
         };
+        self.install.set_projects(&definitions.projects);
     }
 }
 
 impl Page {
     async fn answer<T: Serialize>(
         self,
-        describe: impl FnOnce(&Install, Time) -> T + Send + 'static,
+        describe: impl FnOnce(&Checkup<'_>) -> T + Send + 'static,
     ) -> Response {
         let Some(controller) = self.started.get().cloned() else {
             return STARTING.into_response();
@@ -105,7 +117,7 @@ impl Page {
             snapshot.renew(&controller, now);
             (
                 [(CACHE_CONTROL, "no-store")],
-                Json(describe(&snapshot.install, now)),
+                Json(describe(&Checkup::new(&snapshot.install, now))),
             )
                 .into_response()
         });
@@ -115,68 +127,26 @@ impl Page {
 }
 
 async fn overview(State(page): State<Page>) -> Response {
-    page.answer(Overview::new).await
-}
-
-#[derive(Deserialize)]
-struct Search {
-    q: String,
-}
-
-#[derive(Serialize)]
-struct Found {
-    total: usize,
-    applications: Vec<Answer>,
+    let shows_details = page.shows_details;
+    page.answer(move |checkup| {
+        let mut overview = Overview::new(checkup);
+        for problem in &mut overview.problems {
+            problem.objects.truncate(OBJECTS_SENT);
+            problem.details.retain(|_| shows_details);
+        }
+        overview
+    })
+    .await
 }
 
 async fn search(State(page): State<Page>, Query(search): Query<Search>) -> Response {
-    page.answer(move |install, now| find(install, &search.q, now))
-        .await
-}
-
-/// An exact name comes first, then whatever is stale.
-fn find(install: &Install, query: &str, now: Time) -> Found {
-    let (query, sites) = (query.to_lowercase(), install.sites());
-    let mut matches = Vec::new();
-    for site in &sites {
-        let is_meant = site.label.to_lowercase().contains(&query);
-        let apps = site
-            .apps
-            .iter()
-            .filter(|app| is_meant || app.key.to_string().contains(&query));
-        matches.extend(apps.map(|app| (site, *app)));
-    }
-    matches.sort_by_key(|(_, app)| {
-        (
-            app.key.name != query,
-            !app.is_stale(install.stale_after, now),
-            &app.key.name,
-        )
-    });
-    let shown = matches.iter().take(RESULTS_SHOWN);
-    Found {
-        total: matches.len(),
-        applications: shown
-            .map(|(site, app)| Answer::new(install, site, app, now))
-            .collect(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::install::fixtures::{ago, split_fleet};
-
-    #[test]
-    fn search_matches_names_and_clusters_and_shows_a_bounded_number() {
-        for (query, total, shown, first) in [
-            ("BIG", 100, 25, "argocd/big-0"),
-            ("big-7", 11, 11, "argocd/big-7"),
-            ("d/small-2", 1, 1, "argocd/small-2"),
-        ] {
-            let found = find(&split_fleet(), query, ago(0));
-            assert_eq!((found.total, found.applications.len()), (total, shown));
-            assert_eq!(found.applications[0].application, first);
+    let shows_details = page.shows_details;
+    page.answer(move |checkup| {
+        let mut found = search.run(checkup);
+        for answer in &mut found.applications {
+            answer.diagnosis.details.retain(|_| shows_details);
         }
-    }
+        found
+    })
+    .await
 }

@@ -1,18 +1,24 @@
-// Draws the fleet from overview.json. Names from the cluster only ever become text nodes.
+// Draws overview.json and search.json. Names from the cluster only ever become text nodes.
 
 /**
  * @typedef {{destination: string, range: string?, applications: number, stale: number,
  *   standing: string, owner: string?, ownerId: string?, since: string?, reason: string?,
  *   successor: string?, weight: number?}} Slice
- * @typedef {{name: string, applications: number, slices: Slice[]}} Cluster
+ * @typedef {{name: string, applications: number, blocked: number, state: string,
+ *   latencyMillis: number?, slices: Slice[]}} Cluster
+ * @typedef {{kind: string, summary: string, cluster: string?, applications: number,
+ *   details: string[], since: string?, next: string, remedy: string}} Problem
+ * @typedef {{state: string, cause: string, summary: string, details: string[], since: string?,
+ *   next: string, nextAt: string?, remedy: string}} Diagnosis
  * @typedef {{id: string, host: string, state: string, standby: string?, planner: boolean,
  *   shard: number?, clusters: number, applications: number}} Replica
  * @typedef {{at: string, cluster: string, range: string?, from: string?, to: string,
  *   reason: string}} Move
  * @typedef {{namespace: string, at: string, replicas: Replica[], clusters: Cluster[],
+ *   components: {name: string, tone: string, text: string}[], problems: Problem[],
  *   moves: Move[], unreadableLeases: string[]}} Overview
- * @typedef {{application: string, cluster: string, standing: string, stale: boolean, at: string,
- *   owner: {host: string, reason: string}?, checkedAt: string?, sync: string,
+ * @typedef {{application: string, cluster: string, diagnosis: Diagnosis, stale: boolean, at: string,
+ *   owner: {host: string}?, checkedAt: string?, sync: string,
  *   health: string}} Answer
  * @typedef {Slice & {cluster: string, isSplit: boolean}} Part
  * @typedef {Node | string} Content
@@ -20,7 +26,9 @@
 
 const POLL_MS = 2000;
 const TIMEOUT_MS = 5000;
-const PROBLEMS_SHOWN = 10;
+const PROBLEMS_SHOWN = 5;
+
+const CLUSTERS_SHOWN = 24;
 const MOVES_SHOWN = 10;
 /** A narrower slice has no room for its name. */
 const NAMED_FROM_PERCENT = 5;
@@ -28,6 +36,17 @@ const NAMED_FROM_PERCENT = 5;
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const search = /** @type {HTMLInputElement} */ (byId("search"));
+const stateChoice = /** @type {HTMLSelectElement} */ (byId("state"));
+
+/** @type {Record<string, string>} */
+const TONES = {
+  deployed: "good", Synced: "good", Healthy: "good", reachable: "good", active: "good",
+  blocked: "bad", Degraded: "bad", Unknown: "bad", unreachable: "bad", unregistered: "bad",
+  silent: "bad", stalled: "bad", evicted: "bad",
+  paused: "faint", unreported: "faint",
+};
+/** @param {string} word */
+const toneOf = (word) => TONES[word] ?? "notable";
 
 /** @param {string} tag @param {string} className @param {Content[]} children */
 function element(tag, className, ...children) {
@@ -37,14 +56,68 @@ function element(tag, className, ...children) {
   return node;
 }
 
+/** Tells a node from its siblings across updates. @param {string} key @param {HTMLElement} node */
+function keyed(key, node) {
+  node.dataset.key = key;
+  return node;
+}
+
+/** @param {Node} node */
+const identity = (node) => `${node.nodeName} ${node instanceof HTMLElement ? (node.dataset.key ?? "") : ""}`;
+
 /**
- * Leaves an unchanged part alone, so that a selection survives and a screen reader stays quiet.
+ * Changes only what differs, so that the selection, the focus and what is unfolded all survive.
  * @param {Element} target @param {Content[]} children
  */
 function fill(target, ...children) {
-  const fresh = element("div", "", ...children);
-  if (fresh.innerHTML !== target.innerHTML) target.replaceChildren(...fresh.childNodes);
+  mergeChildren(target, element("div", "", ...children));
 }
+
+/** @param {Node} old @param {Node} fresh */
+function mergeChildren(old, fresh) {
+  /** @type {Map<string, ChildNode[]>} */
+  const unused = new Map();
+  for (const node of old.childNodes) unused.set(identity(node), [...(unused.get(identity(node)) ?? []), node]);
+  const wanted = [...fresh.childNodes].map((node) => {
+    const match = unused.get(identity(node))?.shift();
+    if (match) merge(match, node);
+    return match ?? node;
+  });
+  for (const node of [...unused.values()].flat()) node.remove();
+  wanted.forEach((node, index) => {
+    if (old.childNodes[index] !== node) old.insertBefore(node, old.childNodes[index] ?? null);
+  });
+}
+
+/** @param {Node} old @param {Node} fresh */
+function merge(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (!(old instanceof HTMLElement && fresh instanceof HTMLElement)) {
+    old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  // An age stands still while it is selected. Everything else must stay true.
+  const selection = getSelection();
+  if (old.tagName === "TIME" && selection?.type === "Range" && selection.containsNode(old, true)) return;
+  for (const { name, value } of fresh.attributes) {
+    if (name === "style") old.style.cssText = value;
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  mergeChildren(old, fresh);
+}
+
+/** @param {Record<string, string>} view @param {string} className @param {Content[]} children */
+function link(view, className, ...children) {
+  const node = element("a", className, ...children);
+  node.setAttribute("href", `?${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`);
+  return node;
+}
+
+/** Sets what stands between backticks as code. @param {string} text */
+const prose = (text) => text.split("`").map((part, index) => (index % 2 ? element("code", "", part) : part));
+
+/** @param {string} label @param {Content[]} children */
+const folded = (label, ...children) => element("details", "", element("summary", "folded", label), ...children);
 
 /** @param {string[]} heading @param {Content[][]} rows */
 function table(heading, rows) {
@@ -64,10 +137,13 @@ const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
  * @param {string?} time @param {string} now */
 function ago(time, now) {
   if (!time) return "never";
-  const seconds = Math.max(0, (Date.parse(now) - Date.parse(time)) / 1000);
-  if (seconds < 120) return `${Math.floor(seconds)} s ago`;
-  if (seconds < 7200) return `${Math.floor(seconds / 60)} min ago`;
-  return seconds < 259200 ? `${Math.floor(seconds / 3600)} h ago` : `${Math.floor(seconds / 86400)} d ago`;
+  const signed = (Date.parse(now) - Date.parse(time)) / 1000;
+  const seconds = Math.abs(signed);
+  const [size, unit] = seconds < 120 ? [1, "s"] : seconds < 7200 ? [60, "min"] : seconds < 259200 ? [3600, "h"] : [86400, "d"];
+  const length = `${Math.floor(seconds / size)} ${unit}`;
+  const node = element("time", "", signed < 0 ? `in ${length}` : `${length} ago`);
+  node.title = time;
+  return node;
 }
 
 /** A cluster keeps its colour wherever it goes. Reds are kept for faults. @param {string} name */
@@ -84,27 +160,69 @@ function fault(slice) {
   return slice.stale > 0 ? `${count(slice.stale, "Application")} not being checked` : null;
 }
 
-/** @param {Overview} overview @param {Part[]} parts */
-function drawAttention(overview, parts) {
-  const failing = overview.replicas.filter(({ state }) => state === "silent" || state === "stalled");
-  const problems = [
-    ...parts.filter(fault).map((part) => `${part.cluster}: ${fault(part)}`),
-    ...failing.map((replica) => `${replica.host} is ${replica.state}`),
-    ...overview.unreadableLeases.map((lease) => `Lease ${lease}`),
+/** What a problem and a diagnosis both have. @param {Problem | Diagnosis} it @param {string} command */
+function advice(it, command) {
+  const more = it.details.length > 0 ? [] : prose(` \`${command}\` gives the details.`);
+  return [
+    ...(it.details.length > 0 ? [element("div", "details", it.details.join("\n"))] : []),
+    keyed("advice", element("p", "", ...prose(`${it.next} ${it.remedy}`), ...more)),
   ];
-  const shown = problems.slice(0, PROBLEMS_SHOWN);
-  if (problems.length > shown.length) shown.push(`and ${problems.length - shown.length} more`);
-  const standby = overview.replicas.find((replica) => replica.standby)?.standby;
-  const target = byId("attention");
-  target.className = problems.length > 0 ? "bad" : standby ? "notable" : "good";
-  if (problems.length > 0) {
-    const items = shown.map((problem) => element("li", "", problem));
-    fill(target, element("strong", "", "Needs attention"), element("ul", "", ...items));
-  } else if (standby) {
-    fill(target, `Serving only the clusters handed to Tiphys: ${standby}`);
-  } else {
-    fill(target, "Every Application that is not paused has an owner and is being checked.");
+}
+
+/** @param {Problem} problem @param {Overview} overview */
+function problemCard(problem, { at, namespace }) {
+  const title = element("div", "title", element("h3", "", problem.summary));
+  if (problem.since) title.append(element("span", "faint", "began ", ago(problem.since, at)));
+  if (problem.applications > 0) {
+    const view = { cause: problem.kind, cluster: problem.cluster ?? "" };
+    title.append(keyed("show", element("span", "", link(view, "", `Show ${count(problem.applications, "Application")}`))));
   }
+  const tone = problem.kind === "slow-cluster" || problem.kind === "busy-replica" ? "notable" : "bad";
+  const card = element("article", `card ${tone}`, title, ...advice(problem, `tiphys doctor -n ${namespace}`));
+  return keyed(`${problem.kind} ${problem.cluster}`, card);
+}
+
+/** @param {Overview} overview */
+function drawAttention(overview) {
+  /** @param {string} tone @param {string} text */
+  const note = (tone, text) => keyed(text, element("div", `card ${tone}`, element("p", "", text)));
+  // The first of each kind leads, so that many of one kind cannot hide another.
+  const leads = overview.problems.filter((it, index, all) => it.kind !== all[index - 1]?.kind);
+  const problems = [...leads, ...overview.problems.filter((it) => !leads.includes(it))];
+  const cards = [
+    ...overview.unreadableLeases.map((lease) => note("bad", `The Lease ${lease}`)),
+    ...problems.map((problem) => problemCard(problem, overview)),
+  ];
+  const rest = cards.splice(Math.max(PROBLEMS_SHOWN, leads.length));
+  const standby = overview.replicas.find((replica) => replica.standby)?.standby;
+  fill(
+    byId("attention"),
+    cards.length > 0 ? element("h2", "bad", "Needs attention") : note("good", "Nothing needs attention."),
+    ...cards,
+    ...(rest.length > 0 ? [folded(`${rest.length} more`, ...rest)] : []),
+    ...(standby ? [note("notable", `Serving only the clusters handed to Tiphys: ${standby}`)] : []),
+  );
+  const tiles = overview.components.map(({ name, tone, text }) =>
+    element("div", "", element("dt", "", name), element("dd", tone, text.replaceAll(", ", "\n"))),
+  );
+  fill(byId("components"), ...tiles);
+}
+
+/** @param {Cluster[]} clusters */
+function drawClusters(clusters) {
+  /** @param {Cluster} it */
+  const chip = (it) => {
+    const latency = it.state === "slow" && it.latencyMillis ? `, ${(it.latencyMillis / 1000).toFixed(1)} s` : "";
+    const state = element("span", toneOf(it.state), `${it.state}${latency}`);
+    const blocked = it.blocked > 0 ? [element("span", "bad", ` · ${it.blocked} blocked`)] : [];
+    return keyed(it.name, link({ cluster: it.name }, "chip", `${it.name} `, state, ...blocked));
+  };
+  /** @param {Cluster} it */
+  const urgency = (it) => Number(it.blocked > 0) + Number(it.state !== "reachable" && it.state !== "unreported");
+  const chips = [...clusters].sort((a, b) => urgency(b) - urgency(a)).map(chip);
+  const rest = chips.splice(CLUSTERS_SHOWN);
+  const more = rest.length > 0 ? [folded(`${rest.length} more`, element("div", "chips", ...rest))] : [];
+  fill(byId("clusters"), element("div", "chips", ...chips), ...more);
 }
 
 /** @param {Part} part @param {number} percent */
@@ -120,13 +238,12 @@ function segment(part, percent) {
 
 /** @param {Replica} replica */
 function caption(replica) {
-  const tone = { active: "good", silent: "bad", stalled: "bad", evicted: "bad" }[replica.state];
   const facts = [
     replica.planner && "planner",
     count(replica.applications, "Application"),
     count(replica.clusters, "cluster"),
   ];
-  const state = element("span", tone ?? "notable", replica.state);
+  const state = element("span", toneOf(replica.state), replica.state);
   const line = element("small", "", state, ...facts.filter(Boolean).map((fact) => ` · ${fact}`));
   return element("span", "", element("strong", "", replica.host), line);
 }
@@ -140,18 +257,7 @@ function sliceTable(parts, now) {
     ago(part.since, now),
     fault(part) ?? (part.successor ? `moving to ${part.successor}` : (part.reason ?? "")),
   ]);
-  return table(["Cluster", "Slice", "Applications", "Taken", "Because"], rows);
-}
-
-/** Each replica keeps its row, and with it the focus and whether it is open. @param {string} id */
-function rowOf(id) {
-  const known = document.getElementById(`replica-${id}`);
-  if (known) return /** @type {HTMLDetailsElement} */ (known);
-  const row = document.createElement("details");
-  row.id = `replica-${id}`;
-  row.append(element("summary", ""), element("div", "scroll"));
-  row.addEventListener("toggle", () => latest && draw(latest));
-  return row;
+  return table(["Cluster", "Slice", "Applications", "Taken", "Placed here because"], rows);
 }
 
 /** @param {Overview} overview @param {Part[]} parts */
@@ -168,21 +274,14 @@ function drawFleet(overview, parts) {
   fill(byId("scale"), `Clusters are sized by ${measure}. A striped one is split between replicas.`);
 
   const rows = overview.replicas.map((replica, index) => {
-    const row = rowOf(replica.id);
     const segments = held[index].map((part) => segment(part, (100 * size(part)) / widest));
     const bar = element("span", "bar", ...segments);
     bar.setAttribute("aria-hidden", "true");
-    fill(row.children[0], caption(replica), bar);
-    fill(row.children[1], row.open ? sliceTable(held[index], overview.at) : "");
-    return row;
+    const own = element("p", "own", link({ replica: replica.host }, "", "Show its Applications"));
+    const slices = element("div", "scroll", sliceTable(held[index], overview.at));
+    return keyed(replica.id, element("details", "", element("summary", "replica", caption(replica), bar), own, slices));
   });
-  const fleet = byId("fleet");
-  for (const old of [...fleet.children]) {
-    if (!rows.some((row) => row === old)) old.remove();
-  }
-  rows.forEach((row, index) => {
-    if (fleet.children[index] !== row) fleet.insertBefore(row, fleet.children[index] ?? null);
-  });
+  fill(byId("fleet"), ...rows);
 }
 
 /** @param {Overview} overview */
@@ -194,7 +293,8 @@ function draw(overview) {
   const applications = count(sum(overview.clusters.map((it) => it.applications)), "Application");
   const clusters = count(overview.clusters.length, "cluster");
   fill(byId("summary"), `${applications} in ${clusters}, namespace ${overview.namespace}`);
-  drawAttention(overview, parts);
+  drawAttention(overview);
+  drawClusters(overview.clusters);
   drawFleet(overview, parts);
 
   const moves = overview.moves
@@ -204,20 +304,53 @@ function draw(overview) {
   fill(byId("moves"), moves.length > 0 ? table(heading, moves) : element("p", "faint", "None yet."));
 }
 
-/** @param {{total: number, applications: Answer[]}} found */
-function drawResults({ total, applications }) {
-  const rows = applications.map((app) => [
-    app.application,
-    app.cluster,
-    app.standing === "owned" && app.owner ? app.owner.host : element("span", "notable", app.standing),
-    element("span", app.stale ? "bad" : "", ago(app.checkedAt, app.at), app.stale ? " (stale)" : ""),
-    [app.sync, app.health].filter(Boolean).join(", "),
-    app.owner?.reason ?? "",
-  ]);
-  const more = total > rows.length ? `; these are the first ${rows.length}` : "";
-  fill(byId("found"), `${count(total, "Application")} found${more}.`);
-  const heading = ["Application", "Cluster", "Owner", "Checked", "Status", "Because"];
-  fill(byId("results"), rows.length > 0 ? table(heading, rows) : "");
+/** @param {Answer} app */
+function applicationCard(app) {
+  const { state, cause, summary, since, nextAt } = app.diagnosis;
+  /** @param {string} label @param {string} word */
+  const status = (label, word) => element("span", "", element("span", "faint", `${label} `), element("b", toneOf(word), word || "–"));
+  const title = element("div", "title", element("h3", "", app.application), status("Sync", app.sync), status("Health", app.health));
+  const verdict = element("p", "", element("b", toneOf(state), state), `: ${summary}`);
+  if (since) verdict.append(element("span", "faint", " · began ", ago(since, app.at)));
+  if (nextAt) verdict.append(keyed("next", element("span", "faint", " · next try ", ago(nextAt, app.at))));
+  const place = element("p", "faint", "Cluster ", link({ cluster: app.cluster }, "", app.cluster));
+  if (app.owner) place.append(" · replica ", link({ replica: app.owner.host }, "", app.owner.host));
+  place.append(" · checked ", element("span", app.stale ? "bad" : "", ago(app.checkedAt, app.at)));
+  const command = `tiphys why ${app.application}${latest ? ` -n ${latest.namespace}` : ""}`;
+  const lines = cause === "deployed" ? [] : [verdict, ...advice(app.diagnosis, command)];
+  return keyed(app.application, element("article", `card ${toneOf(state)}`, title, ...lines, keyed("place", place)));
+}
+
+/** @param {{total: number, page: number, pages: number, applications: Answer[]}} found */
+function drawResults({ total, page, pages, applications }) {
+  /** @param {number} to @param {string} label */
+  const turn = (to, label) => (to >= 1 && to <= pages ? [keyed(label, link({ ...view(), page: String(to) }, "", label))] : []);
+  fill(byId("found"), `${count(total, "Application")} found.`);
+  fill(byId("results"), ...applications.map(applicationCard));
+  const position = pages > 1 ? [element("span", "faint", `Page ${page} of ${pages}`)] : [];
+  fill(byId("pages"), ...turn(page - 1, "← Previous"), ...position, ...turn(page + 1, "Next →"));
+}
+
+/** The address is the one place that holds it. */
+const view = () => Object.fromEntries(new URLSearchParams(location.search));
+
+/** Follows a change of address. The old results go at once, as they answer another question. */
+function showView() {
+  const { q = "", state = "", ...rest } = view();
+  if (search.value.trim() !== q) search.value = q;
+  stateChoice.value = state;
+  const filters = ["cause", "cluster", "replica"].filter((name) => rest[name]);
+  fill(byId("filters"), ...filters.map((name) => link({ ...view(), [name]: "", page: "" }, "chip", `${name}: ${rest[name]} ✕`)));
+  fill(byId("found"), "Searching…");
+  fill(byId("results"));
+  fill(byId("pages"));
+  find().catch(showConnection);
+}
+
+function followControls() {
+  const wanted = { ...view(), q: search.value.trim(), state: stateChoice.value, page: "" };
+  history.replaceState(null, "", link(wanted, "").getAttribute("href"));
+  showView();
 }
 
 /** @param {string} url */
@@ -227,13 +360,12 @@ async function get(url) {
   return response.json();
 }
 
+let searches = 0;
+
 async function find() {
-  const query = search.value.trim();
-  const found = query ? await get(`search.json?q=${encodeURIComponent(query)}`) : null;
-  if (query !== search.value.trim()) return;
-  if (found) return drawResults(found);
-  fill(byId("found"));
-  fill(byId("results"));
+  const number = ++searches;
+  const found = await get(`search.json${location.search}`);
+  if (number === searches) drawResults(found);
 }
 
 /** @param {unknown} [error] */
@@ -261,10 +393,21 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
-search.addEventListener("input", () => find().catch(showConnection));
+search.addEventListener("input", followControls);
+stateChoice.addEventListener("change", followControls);
+addEventListener("popstate", showView);
+document.addEventListener("click", (event) => {
+  const target = event.target instanceof Element ? event.target.closest("a") : null;
+  if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", target.href);
+  showView();
+  byId("applications").scrollIntoView();
+});
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target === search || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
   search.focus();
 });
+showView();
 poll();

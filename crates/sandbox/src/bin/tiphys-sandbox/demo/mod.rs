@@ -1,4 +1,5 @@
-//! `cargo demo`: three replicas deploy a shop to six clusters, and one of them is killed.
+//! `cargo demo`: three replicas deploy a shop to six clusters, one of them is killed, and a broken
+//! Application is explained.
 
 mod board;
 mod shop;
@@ -19,8 +20,9 @@ use crate::progress::{Step, step};
 const CLUSTERS: [&str; 6] = ["dev", "staging", "prod-eu", "prod-us", "prod-asia", "edge"];
 const APPLICATIONS: usize = CLUSTERS.len() * SERVICES.len();
 const REPLICAS: usize = 3;
+const BROKEN: &str = "prod-eu-checkout";
 
-/// Deploys Applications with three replicas, kills one, pushes a commit, and stays up to be explored.
+/// Deploys Applications with three replicas, kills one, pushes a commit, explains a mistake, and stays up to be explored.
 #[derive(clap::Args)]
 pub struct Demo {
     /// Exit at the end instead of staying up. The exit code is 0 only if every step succeeded.
@@ -43,6 +45,7 @@ impl Demo {
         stage.deploy()?;
         let killed = stage.kill_a_replica()?;
         stage.push_a_commit()?;
+        stage.explain_a_mistake(&tiphys)?;
         if self.once {
             return Ok(());
         }
@@ -209,6 +212,40 @@ impl Stage {
         Ok(())
     }
 
+    fn explain_a_mistake(&self, tiphys: &Path) -> Result<()> {
+        let answer = step(
+            &format!(
+                "Add {BROKEN}, whose path has a typing mistake, and ask `tiphys why {BROKEN}`"
+            ),
+            || {
+                let app = self
+                    .argo
+                    .application(BROKEN, &self.repo, "chekcout", "", "prod-eu");
+                app.by_name("prod-eu").automated().create()?;
+                let why = self
+                    .argo
+                    .sandbox()
+                    .launch(std::path::absolute(tiphys)?)?
+                    .env("KUBECONFIG", self.argo.kubeconfig())
+                    .args(["why", BROKEN]);
+                wait_for("the cause to be named", || {
+                    let answer = why.run()?;
+                    ensure!(
+                        answer.code == Some(1) && answer.stdout.contains("chekcout"),
+                        "{}{}",
+                        answer.stdout,
+                        answer.stderr
+                    );
+                    Ok(Some(answer.stdout))
+                })
+            },
+        )?;
+        eprintln!();
+        answer.lines().for_each(|line| eprintln!("    {line}"));
+        eprintln!();
+        Ok(())
+    }
+
     fn board(&self) -> Result<Board<'_>> {
         Board::read(&self.argo, &self.replicas, &self.revision)
     }
@@ -285,11 +322,12 @@ impl Stage {
         );
         println!("    . {}", quote(&script.to_string_lossy()));
         for (command, comment) in [
-            ("tiphys status --watch", "replicas and what they own"),
+            ("tiphys status --watch", "what is wrong, and who owns what"),
             (
                 "tiphys why prod-eu-cart",
-                "who owns an Application, and why",
+                "whether it is deployed, and who owns it",
             ),
+            ("tiphys top", "where time and memory go"),
             ("argocd app list", "the stock CLI, through the stock server"),
             ("kubectl get applications,leases", "the hub"),
             (
