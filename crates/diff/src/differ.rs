@@ -12,7 +12,7 @@ use crate::respect::Split;
 use crate::schema::{Type, builtin};
 use crate::typed::{Form, Unknown};
 use crate::{
-    Diff, DiffError, Rules, Schema, defaults, kinds, last_applied, legacy, mask, respect,
+    Diff, DiffError, Rules, Schema, defaults, kinds, last_applied, legacy, managers, mask, respect,
     structured, typed,
 };
 
@@ -128,6 +128,34 @@ impl Differ {
         }
     }
 
+    /// Why stock finds this pair in sync, if it does so only by a fault that Tiphys does not have.
+    pub fn fault_of_stock(
+        &self,
+        target: &Value,
+        live: &Value,
+        mode: Mode,
+        schema: Option<&Schema>,
+    ) -> Option<&'static str> {
+        let is_modified = |live: &Value| {
+            let diff = self.diff_here(Some(target.clone()), Some(live.clone()), mode, schema);
+            diff.ok().map(|diff| diff.is_modified())
+        };
+        if !is_modified(live)? {
+            return None;
+        }
+        let mut untracked = live.clone();
+        if live.label(&self.rules.tracking.label_key).is_some() {
+            untracked.remove_at(&["metadata", "annotations", TRACKING_ID]);
+        }
+        if !is_modified(&untracked)? {
+            return Some(
+                "another Application tracks it, which its instance label hides from stock",
+            );
+        }
+        (!is_modified(&managers::without_takeover(untracked))?)
+            .then_some("a field has left Git and is still live, which stock does not see")
+    }
+
     /// Hides the values of a pair of core Secrets and compares what is left. The sync status comes
     /// from [`Self::diff`] of the real values.
     pub fn masked(
@@ -214,8 +242,19 @@ impl Differ {
             kinds::normalize(base, self.rules.ignore_aggregated_roles);
             self.ignore(base);
         }
-        legacy::diff(base, target, live, builtin)
-            .map_err(|cause| DiffError::MergeKey { object, cause })
+        let replaced = builtin.filter(|_| base.is_none() && structured::is_only_replaced(&live));
+        let replaced = replaced.map(|of| (target.clone(), of));
+        let diff = legacy::diff(base, target, live, builtin)
+            .map_err(|cause| DiffError::MergeKey { object, cause })?;
+        let Some((target, of)) = replaced else {
+            return Ok(diff);
+        };
+        let mut predicted = diff.predicted_live().clone();
+        structured::predict_replace(&mut predicted, &target, of);
+        Ok(Diff::between(
+            diff.normalized_live().clone(),
+            Some(predicted),
+        ))
     }
 
     fn diff_structured(

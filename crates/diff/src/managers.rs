@@ -8,7 +8,7 @@ use crate::structured::is_entry_of;
 use crate::{FIELD_MANAGER, Fields, kinds};
 
 /// The manager of the controller's writes that name none: a replace, or `auth reconcile`.
-const UNNAMED_MANAGER: &str = "argocd-application-controller";
+pub(crate) const UNNAMED_MANAGER: &str = "argocd-application-controller";
 
 /// The names under which the controller has applied `live` client-side.
 pub fn own_client_side_managers(live: &Value) -> Vec<&str> {
@@ -32,8 +32,7 @@ pub fn takeover_patch(live: &Value, target: &Value) -> Option<Value> {
 pub(crate) fn taken_over(live: &Value, target: &Value) -> Option<Vec<Value>> {
     let before = live.list_at(&["metadata", "managedFields"]);
     let is_ours = |entry: &Value| is_entry_of(entry, FIELD_MANAGER, "Apply");
-    let is_forerunner =
-        |entry: &Value| is_client_side(entry) || is_entry_of(entry, UNNAMED_MANAGER, "Update");
+
     let place = before.iter().position(is_ours)?;
     if !before.iter().any(is_forerunner) && !live.is_kind("", "Secret") {
         return None;
@@ -67,6 +66,25 @@ pub(crate) fn taken_over(live: &Value, target: &Value) -> Option<Vec<Value>> {
     entries[place] = ours;
     entries.retain(|entry| !is_forerunner(entry) || entry["fieldsV1"] != json!({}));
     (entries != before).then_some(entries)
+}
+
+/// `live` with nothing to take over, which is how stock reads it.
+pub(crate) fn without_takeover(mut live: Value) -> Value {
+    let entries = live
+        .pointer_mut("/metadata/managedFields")
+        .and_then(Value::as_array_mut);
+    for entry in entries.into_iter().flatten() {
+        entry.remove_at(&["fieldsV1", "f:stringData"]);
+        if is_forerunner(entry) {
+            entry["operation"] = "Other".into();
+        }
+    }
+    live
+}
+
+/// Whether the entry is of an earlier way to deploy the object, and not of another controller.
+fn is_forerunner(entry: &Value) -> bool {
+    is_client_side(entry) || is_entry_of(entry, UNNAMED_MANAGER, "Update")
 }
 
 /// Whether the manager owns the last-applied annotation.

@@ -30,6 +30,16 @@ enum Role {
     Live(HealthStatus),
 }
 
+impl Contribution {
+    /// The same resource, had it been judged to be `status`.
+    pub fn judged_as(&self, status: HealthStatus) -> Self {
+        Self {
+            role: Role::Live(status),
+            ..self.clone()
+        }
+    }
+}
+
 impl Assessor {
     /// `application_uid` tells an Application that manages itself, whose health must not feed back.
     pub fn contribution(

@@ -11,4 +11,5 @@ mod scripts;
 
 pub use application::{Contribution, application_health, health_cause};
 pub use assessor::{AssessError, Assessor};
+pub use builtin::misread_by_stock;
 pub use scripts::{LoadError, Scripts};

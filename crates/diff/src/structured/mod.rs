@@ -32,6 +32,59 @@ pub(crate) fn predict_takeover(predicted: &mut Value, live: &Value, target: &Val
     }
 }
 
+/// Removes the data keys and named list items that a replace once sent and the target now lacks. A
+/// replace leaves no other record. It owns the server's defaults too, which are never of those sorts.
+pub(crate) fn predict_replace(predicted: &mut Value, target: &Value, of: &Type) {
+    let replaced = Owned::by(predicted, |entry| {
+        is_entry_of(entry, managers::UNNAMED_MANAGER, "Update")
+            && entry["apiVersion"] == target["apiVersion"]
+    });
+    let holds_data = target.is_kind("", "ConfigMap") || target.is_kind("", "Secret");
+    retain_children(predicted, of, |step, child, of| {
+        let Some((key, owned)) = step.key().zip(replaced.child(step)) else {
+            return true;
+        };
+        match key {
+            "data" | "binaryData" if holds_data => {
+                drop_replaced(child, target.get(key), owned, of, true)
+            }
+            "spec" => drop_replaced(child, target.get(key), owned, of, false),
+            _ => true,
+        }
+    });
+}
+
+/// Returns whether anything is left of the value.
+fn drop_replaced(
+    value: &mut Value,
+    target: Option<&Value>,
+    owned: &Owned,
+    of: &Type,
+    is_data: bool,
+) -> bool {
+    let wanted = Children::of(target, of);
+    let has_names = of.list().is_some_and(|list| list.is_key("name"));
+    retain_children(value, of, |step, child, of| {
+        match (owned.child(step), wanted.get(step)) {
+            (None, _) => true,
+            (Some(_), None) if is_data || has_names => false,
+            (Some(owned), target) => drop_replaced(child, target, owned, of, false),
+        }
+    });
+    target.is_some() || !(is_data || has_names) || !crate::typed::is_empty(value)
+}
+
+/// Whether a replace is all that we have ever done to the object.
+pub(crate) fn is_only_replaced(live: &Value) -> bool {
+    let entries = live.list_at(&["metadata", "managedFields"]);
+    entries
+        .iter()
+        .any(|entry| is_entry_of(entry, managers::UNNAMED_MANAGER, "Update"))
+        && !entries
+            .iter()
+            .any(|entry| entry["manager"] == FIELD_MANAGER)
+}
+
 fn prune_by(entries: &[Value], predicted: &mut Value, target: &Value, of: &Type) {
     let is_ours = |entry: &Value| is_entry_of(entry, FIELD_MANAGER, "Apply");
     // Paths recorded under another version may mean other fields.

@@ -163,3 +163,48 @@ fn a_misspelt_or_misplaced_field_of_a_secret_is_masked() {
         assert!(!shown.to_string().contains("hunter2"), "{shown}");
     }
 }
+
+#[test]
+fn what_leaves_a_replaced_object_is_drift_but_its_defaults_are_not() {
+    let check = |kind, owned: &str, live: &str, target: &str, expected: &str| {
+        let replaced = entry("argocd-application-controller", "Update", owned);
+        let live = object(
+            kind,
+            &format!("metadata: {{managedFields: [{replaced}]}}, {live}"),
+        );
+        let (differ, target) = (plain_differ(), object(kind, target));
+        let fault = differ.fault_of_stock(&target, &live, Mode::Legacy, None);
+        assert_eq!(fault.is_some(), !expected.is_empty());
+        assert_eq!(changes(&legacy_diff(&differ, target, live)), expected);
+    };
+    let (owned, live) = (
+        "{'f:data': {'f:a': {}, 'f:b': {}}}",
+        "data: {a: x, b: x, theirs: x}",
+    );
+    check("v1/ConfigMap", owned, live, "data: {a: x, b: x}", "");
+    check("v1/ConfigMap", owned, live, "data: {a: x}", ".data.b=-");
+
+    let owned = r#"{'f:spec': {'f:novelty': {}, 'f:volumes': {'k:{"name":"a"}': {}}}}"#;
+    let live = "spec: {novelty: default, volumes: [{name: a}]}";
+    check("v1/Pod", owned, live, "spec: {volumes: [{name: a}]}", "");
+    check("v1/Pod", owned, live, "spec: {}", ".spec.volumes=-");
+}
+
+#[test]
+fn only_a_difference_that_a_fault_explains_whole_is_put_down_to_stock() {
+    let of = |app: &str, value: &str| {
+        let marks = "labels: {app.kubernetes.io/instance: release}, annotations: {argocd.argoproj.io/tracking-id";
+        object(
+            "v1/ConfigMap",
+            &format!("metadata: {{{marks}: '{app}:/ConfigMap:web/x'}}}}, data: {{a: {value}}}"),
+        )
+    };
+    let fault = |live| plain_differ().fault_of_stock(&of("b", "one"), &live, Mode::Legacy, None);
+    assert!(
+        fault(of("a", "one"))
+            .unwrap()
+            .starts_with("another Application")
+    );
+    assert_eq!(fault(of("a", "two")), None);
+    assert_eq!(fault(of("b", "one")), None);
+}

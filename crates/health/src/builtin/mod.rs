@@ -2,6 +2,7 @@
 //! them and sync results quote them.
 
 mod pod;
+mod stock;
 #[cfg(test)]
 mod tests;
 mod workloads;
@@ -10,6 +11,8 @@ use serde_json::Value;
 use tiphys_argocd::Health;
 use tiphys_argocd::HealthStatus::{Degraded, Healthy, Progressing, Suspended, Unknown};
 use tiphys_object::Manifest;
+
+pub use self::stock::misread_by_stock;
 
 pub(crate) struct Rule {
     /// The versions whose fields it knows. Empty for any.
@@ -129,14 +132,7 @@ fn job(job: &Value) -> Health {
 /// The controller writes AbleToScale first, and ScalingActive whatever that says. ScalingDisabled
 /// only means that somebody has scaled the target to zero.
 fn autoscaler(autoscaler: &Value) -> Health {
-    let annotated: Vec<Value>;
-    let conditions = match autoscaler.annotation("autoscaling.alpha.kubernetes.io/conditions") {
-        Some(text) if autoscaler["apiVersion"] == "autoscaling/v1" => {
-            annotated = serde_json::from_str(text).unwrap_or_default();
-            &annotated
-        }
-        _ => conditions(autoscaler),
-    };
+    let conditions = autoscaler_conditions(autoscaler);
     let is_broken = |condition: &&Value| {
         let field = |name| condition.str_at(&[name]);
         match (field("type"), field("status"), field("reason")) {
@@ -158,5 +154,14 @@ fn autoscaler(autoscaler: &Value) -> Health {
         (Some(broken), _) => Health::new(Degraded, message(broken)),
         (None, Some(working)) => Health::new(Healthy, message(working)),
         (None, None) => Health::new(Progressing, "Waiting to Autoscale"),
+    }
+}
+
+fn autoscaler_conditions(autoscaler: &Value) -> Vec<Value> {
+    match autoscaler.annotation("autoscaling.alpha.kubernetes.io/conditions") {
+        Some(text) if autoscaler["apiVersion"] == "autoscaling/v1" => {
+            serde_json::from_str(text).unwrap_or_default()
+        }
+        _ => conditions(autoscaler).to_vec(),
     }
 }

@@ -7,7 +7,7 @@ use tiphys_object::Manifest;
 
 use super::{condition, message};
 
-const IGNORE_RESTART_POLICY: &str = "argocd.argoproj.io/ignore-restart-policy";
+pub(super) const IGNORE_RESTART_POLICY: &str = "argocd.argoproj.io/ignore-restart-policy";
 
 /// A Pod that runs to completion is Progressing until it has, because it may be a hook, and a
 /// Degraded hook would fail its sync over a passing pull error.

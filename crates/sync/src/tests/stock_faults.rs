@@ -213,3 +213,37 @@ fn an_automated_sync_that_waits_for_health_does_not_hold_up_a_deletion() {
     world.finish_deletion();
     assert!(world.cluster.is_empty());
 }
+
+#[test]
+fn a_hook_that_the_cache_never_shows_is_still_released_and_deleted() {
+    let job = object(
+        "Job/h",
+        &[
+            ("hook", "PostSync"),
+            ("hook-delete-policy", "HookSucceeded"),
+        ],
+    );
+    let mut world = World::new([job]);
+    world.stale_cache = Some(Objects::new());
+    assert_eq!(
+        world.sync(json!({})).changes(),
+        ["create Job/h", "release Job/h", "delete Job/h"]
+    );
+}
+
+#[test]
+fn a_hook_beside_a_failing_object_runs_in_each_attempt() {
+    let mut world = World::new([plain("ConfigMap/refused"), hook("Job/h", "Sync")]);
+    world.request(json!({}));
+    world.edit_app(json!({"operation": {"retry": {"limit": 1}}}));
+    world.finish();
+    assert_eq!(
+        world
+            .changes()
+            .iter()
+            .filter(|it| **it == "create Job/h")
+            .count(),
+        2
+    );
+    assert_eq!(world.state().phase.as_str(), "Failed");
+}
