@@ -14,9 +14,6 @@ pub enum Freshness {
 pub struct Rendered {
     /// In the order of the sources.
     pub sources: Vec<RenderedSource>,
-    /// False only if `manifest-generate-paths` showed that no source has changed since the last
-    /// comparison, in which case auto-sync disregards a new revision.
-    pub may_have_changed: bool,
     /// One for each source that the project's rules on signatures refuse.
     pub integrity_problems: Vec<String>,
 }

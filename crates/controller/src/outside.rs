@@ -41,6 +41,13 @@ pub trait Sources: Send + Sync + 'static {
     fn render(&self, render: &Render<'_>)
     -> impl Future<Output = Result<Rendered, Failure>> + Send;
 
+    /// The revision that one source's branch, tag or range is at, if that can be found out.
+    fn resolve(
+        &self,
+        render: &Render<'_>,
+        source: usize,
+    ) -> impl Future<Output = Option<String>> + Send;
+
     /// How long the repo-server may take over one source.
     fn render_deadline(&self) -> Duration;
 

@@ -129,15 +129,15 @@ impl Differ {
     }
 
     /// Why stock finds this pair in sync, if it does so only by a fault that Tiphys does not have.
-    pub fn fault_of_stock(
-        &self,
-        target: &Value,
-        live: &Value,
-        mode: Mode,
-        schema: Option<&Schema>,
-    ) -> Option<&'static str> {
+    pub fn fault_of_stock(&self, target: &Value, live: &Value, mode: Mode) -> Option<&'static str> {
+        let schemaless = Schema(Type::Any);
         let is_modified = |live: &Value| {
-            let diff = self.diff_here(Some(target.clone()), Some(live.clone()), mode, schema);
+            let diff = self.diff_here(
+                Some(target.clone()),
+                Some(live.clone()),
+                mode,
+                Some(&schemaless),
+            );
             diff.ok().map(|diff| diff.is_modified())
         };
         if !is_modified(live)? {
@@ -170,6 +170,23 @@ impl Differ {
         );
         let diff = self.diff_here(target.clone(), live.clone(), Mode::Legacy, None)?;
         Ok(Masked { target, live, diff })
+    }
+
+    /// Hides the values in the diff of a core Secret.
+    pub fn masked_result(&self, diff: &Diff) -> Diff {
+        let (mut predicted, mut live) = (
+            diff.predicted_live().clone(),
+            diff.normalized_live().clone(),
+        );
+        for side in [&mut predicted, &mut live] {
+            side.remove_at(&last_applied::PATH);
+        }
+        mask::mask_secret(
+            Some(&mut predicted),
+            Some(&mut live),
+            &self.rules.masked_annotations,
+        );
+        Diff::between(live, Some(predicted))
     }
 
     /// The target to apply under `RespectIgnoreDifferences`: its ignored fields hold their live

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tiphys_argocd::{Application, Condition, Freshness, OperationState};
+use tiphys_argocd::{Application, Condition, Freshness, HealthStatus, OperationState};
 use tiphys_object::ParseError;
 use tiphys_ownership::Destination;
 use tiphys_sync::{Observation, Pair, Pause, Run, StepResult};
@@ -161,6 +161,29 @@ pub fn observation(comparison: Comparison) -> Result<Observation, ParseError> {
         conditions: comparison.conditions,
         undiscovered_api: comparison.undiscovered_api,
     })
+}
+
+/// Whether storing this result would pair `Succeeded` with a green that is from before the sync.
+/// Notifications and rolling syncs read that pair as "deployed".
+pub fn needs_fresh_health(app: &Application, run: &Run, result: &StepResult) -> bool {
+    let sync = run.state().operation.sync.as_ref();
+    matches!(result, StepResult::Succeeded(_))
+        && sync.is_some_and(|sync| !sync.dry_run)
+        && app.status.health.status == Some(HealthStatus::Healthy)
+}
+
+/// Gives `app` the health that a comparison after its sync has found. Without one, it is not
+/// Healthy until the next refresh says so.
+pub fn set_fresh_health(
+    app: &mut Application,
+    after: Option<&Comparison>,
+    config: &Config,
+    now: Now,
+) {
+    match after.filter(|it| it.failures.is_empty()) {
+        Some(after) => refresh::set_health(&mut app.status, after, config, now.time()),
+        None => app.status.health.set(HealthStatus::Progressing, now.time()),
+    }
 }
 
 /// The result of a step whose Application has these conditions in place of a [`Scope`](crate::Scope).

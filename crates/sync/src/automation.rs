@@ -114,6 +114,20 @@ pub fn auto_sync(app: &mut Application, input: AutoSyncInput) -> AutoSync {
     outcome
 }
 
+/// Whether `app`, with its status as it is, calls for an automated sync now or after a wait.
+pub fn calls_for_sync(app: &Application) -> bool {
+    let input = AutoSyncInput {
+        now: Timestamp::MAX,
+        window_is_open: true,
+        revisions_may_differ: true,
+        renders_nothing: app.status.resources.iter().all(|it| it.requires_pruning),
+        undiscovered_api: None,
+        put_off: &[],
+        self_heal: SelfHeal::default(),
+    };
+    matches!(decide(app, input), Decision::Start(_) | Decision::Wait(_))
+}
+
 enum Decision {
     Nothing,
     Refuse(String),
@@ -299,7 +313,8 @@ pub fn last_attempt(app: &Application) -> Option<Attempt<'_>> {
     })
 }
 
-fn is_partial(state: &OperationState) -> bool {
+/// Whether the operation was a dry run or a person's selective sync.
+pub fn is_partial(state: &OperationState) -> bool {
     let is_manual = !state.operation.initiated_by.automated;
     (state.operation.sync.as_ref())
         .is_some_and(|sync| sync.dry_run || is_manual && !sync.resources.is_empty())

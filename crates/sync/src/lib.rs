@@ -20,7 +20,8 @@ mod step;
 mod tests;
 
 pub use automation::{
-    Attempt, AutoSync, AutoSyncInput, SelfHeal, auto_sync, last_attempt, resume_prunes,
+    Attempt, AutoSync, AutoSyncInput, SelfHeal, auto_sync, calls_for_sync, is_partial,
+    last_attempt, resume_prunes,
 };
 pub use deletion::{
     Deletion, DeletionAction, DeletionStage, Inventory, without_deletion_finalizers,

@@ -14,6 +14,7 @@ use tiphys_reconcile::compare::{
     Targets, Verdict, resources,
 };
 use tiphys_reconcile::interruption::Interruption;
+use tiphys_reconcile::refresh::Refresh;
 use tiphys_reconcile::schedule::Progress;
 use tiphys_reconcile::{Config, Scope};
 use tiphys_tree::LiveObject;
@@ -48,6 +49,43 @@ pub(super) async fn compare<O: Outside>(
         Some(wait) => Err(Interruption::Wait(wait)),
         None => Ok(comparison),
     }
+}
+
+/// Whether a commit has come since `comparison`, for which a refresh may have been asked in vain.
+pub(super) async fn has_moved<O: Outside>(
+    env: &Env<O>,
+    owned: &OwnedApp<'_, O>,
+    scope: &Scope,
+    refresh: &Refresh,
+    comparison: &Comparison,
+) -> Result<bool, Interruption> {
+    for source in refresh.sources_to_recheck(comparison) {
+        let Some(Ok(catalog)) = env.cache()?.cluster.ready().now_or_never() else {
+            break;
+        };
+        let subject = Subject {
+            app: owned.app(),
+            scope,
+            config: env.config(),
+            request: &refresh.request,
+            is_namespaced: &|kind| catalog.is_namespaced(kind),
+            apis: catalog.digest(),
+        };
+        let (render, deadline) = (
+            to_render(&subject, &catalog),
+            env.outside().render_deadline(),
+        );
+        (env.services.progress.lock()).handle_call(deadline, env.now().instant);
+        let resolving = env.outside().resolve(&render, source);
+        let head = env
+            .services
+            .until_handoff(owned.permit(), resolving)
+            .await?;
+        if head.is_some_and(|head| Some(&head) != comparison.revisions.get(source)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(crate) struct Comparer<'a, S: Sources> {
@@ -124,30 +162,12 @@ impl<S: Sources> Comparer<'_, S> {
         if let Some(known) = memo.recall_render(subject) {
             return known;
         }
-        let Subject {
-            app,
-            scope,
-            request,
-            ..
-        } = subject;
-        let count = u32::try_from(request.sources.len()).unwrap_or(u32::MAX);
+        let count = u32::try_from(subject.request.sources.len()).unwrap_or(u32::MAX);
         let deadline = self.sources.render_deadline().saturating_mul(count);
         self.progress
             .lock()
             .handle_call(deadline, self.sources.now().instant);
-        let render = tiphys_services::Render {
-            app,
-            instance: &scope.instance,
-            sources: &request.sources,
-            revisions: &request.revisions,
-            freshness: request.freshness,
-            gpg_enabled: self.config.gpg_enabled,
-            project: &scope.project,
-            repositories: &scope.definitions.repositories,
-            settings: scope.settings(),
-            kube_version: catalog.server_version(),
-            api_versions: catalog.api_versions(),
-        };
+        let render = to_render(subject, catalog);
         let answer = self.sources.render(&render).await;
         self.note_activity();
         memo.handle_rendered(subject, &answer?)
@@ -245,6 +265,28 @@ impl<S: Sources> Comparer<'_, S> {
         self.progress
             .lock()
             .handle_activity(self.sources.now().instant);
+    }
+}
+
+fn to_render<'a>(subject: &Subject<'a>, catalog: &'a Catalog) -> tiphys_services::Render<'a> {
+    let Subject {
+        app,
+        scope,
+        request,
+        ..
+    } = *subject;
+    tiphys_services::Render {
+        app,
+        instance: &scope.instance,
+        sources: &request.sources,
+        revisions: &request.revisions,
+        freshness: request.freshness,
+        gpg_enabled: subject.config.gpg_enabled,
+        project: &scope.project,
+        repositories: &scope.definitions.repositories,
+        settings: scope.settings(),
+        kube_version: catalog.server_version(),
+        api_versions: catalog.api_versions(),
     }
 }
 

@@ -1,18 +1,20 @@
 //! A refresh: compare, publish to Redis, and then store the status with any automated sync.
 
+use std::time::Duration;
+
 use tiphys_argocd::{Application, Condition};
 use tiphys_reconcile::Scope;
 use tiphys_reconcile::compare::Comparison;
 use tiphys_reconcile::events::Reason;
 use tiphys_reconcile::interruption::Interruption;
-use tiphys_reconcile::next::Next;
+use tiphys_reconcile::next::{Level, Next};
 use tiphys_reconcile::prune::Review;
 use tiphys_reconcile::refresh::{
     Due, Published, Refresh, Weighed, changes_of_colour, given_up, refused, with_tree,
 };
 use tiphys_tree::Tree;
 
-use super::compare::compare;
+use super::compare::{compare, has_moved};
 use super::env::{Env, Memory};
 use super::owned::OwnedApp;
 use super::siblings::inquire;
@@ -43,6 +45,12 @@ pub(super) async fn refresh<O: Outside>(
     while let Some(due) = comparison_due.take() {
         let mut refresh = Refresh::new(owned.app(), due, began);
         let comparison = compare(env, owned, &scope, &refresh.request, &mut memory.memo).await?;
+        let commits = &mut memory.refresh.commits;
+        commits.handle_compared(owned.app(), &refresh.request, &comparison);
+        if let Some(request) = commits.attempt_to_render(owned.app(), &comparison) {
+            let attempt = compare(env, owned, &scope, &request, &mut memory.memo).await?;
+            commits.handle_attempt(&request, &attempt);
+        }
         let (has_render, spread) = (memory.memo.has_render(), fastrand::f64());
         let remembered = &mut memory.refresh;
         match refresh.weigh(
@@ -67,6 +75,9 @@ pub(super) async fn refresh<O: Outside>(
                 refresh.prunes = review_prunes(env, owned.app(), &scope, &comparison).await?;
                 let concluded = conclude(env, owned, &scope, &refresh, &comparison, tree.as_ref());
                 next = next.and(concluded.await?);
+                if has_moved(env, owned, &scope, &refresh, &comparison).await? {
+                    next = next.and(Next::refresh_after(Duration::ZERO, Level::Resolve));
+                }
             }
         }
     }
@@ -171,7 +182,7 @@ async fn conclude<O: Outside>(
 }
 
 /// Stores the Application, and records its changes of colour as Events.
-async fn store<O: Outside>(
+pub(super) async fn store<O: Outside>(
     owned: &mut OwnedApp<'_, O>,
     app: &Application,
 ) -> Result<(), Interruption> {

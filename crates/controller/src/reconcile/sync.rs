@@ -6,18 +6,20 @@ use tiphys_argocd::{Application, OperationPhase};
 use tiphys_diff::{Differ, Mode};
 use tiphys_object::Manifest;
 use tiphys_reconcile::Scope;
-use tiphys_reconcile::compare::{Comparison, Memo};
+use tiphys_reconcile::compare::{Comparison, Memo, Request};
 use tiphys_reconcile::events::Reason;
 use tiphys_reconcile::interruption::Interruption;
 use tiphys_reconcile::next::Next;
 use tiphys_reconcile::operation::{
-    acknowledged, observation, refusal, request, wait_for_processor,
+    acknowledged, needs_fresh_health, observation, refusal, request, set_fresh_health,
+    wait_for_processor,
 };
 use tiphys_reconcile::prune::{Doomed, apply_limit};
 use tiphys_reconcile::record::Origin;
 use tiphys_sync::{
     Action, Observation, Pair, Pause, Reprieves, Run, Step, StepResult, check_operation,
 };
+use tokio::time::timeout;
 
 use super::compare::compare;
 use super::env::{Env, Memory};
@@ -31,6 +33,9 @@ use crate::outside::{Cluster, Outside};
 /// An automated operation is stored together with its resolved revisions, unless finding those takes
 /// longer than this. Until it is stored, users can neither see it nor terminate it.
 const SILENT_START: Duration = Duration::from_secs(3);
+
+/// How long the end of a sync waits for the health that it has led to.
+const LAST_LOOK: Duration = Duration::from_secs(3);
 
 /// Attempts to store results on an Application that others keep touching.
 const STORE_ATTEMPTS: usize = 10;
@@ -79,7 +84,7 @@ pub(super) async fn step<O: Outside>(
         Err(wait) => return Ok(wait),
     };
 
-    let stepped = match step_and_store(env, owned, &mut run, &mut memory.memo).await {
+    let stepped = match step_and_store(env, owned, &mut run, memory).await {
         Err(Interruption::TooLarge) => {
             run.give_up_as_too_large(env.now().wall);
             store(owned, &run).await.map(|()| Stepped::Paused(None))
@@ -116,17 +121,31 @@ async fn step_and_store<O: Outside>(
     env: &Env<O>,
     owned: &mut OwnedApp<'_, O>,
     run: &mut Run,
-    memo: &mut Memo,
+    memory: &mut Memory<O>,
 ) -> Result<Stepped, Interruption> {
-    let result = match env.scope(owned.app()) {
-        Ok(scope) => carry_out(env, owned, &scope, run, memo).await?,
-        Err(conditions) => Some(refusal(owned.app(), &env.definitions, &conditions)),
+    let scope = env.scope(owned.app());
+    let result = match &scope {
+        Ok(scope) => carry_out(env, owned, scope, run, memory).await?,
+        Err(conditions) => Some(refusal(owned.app(), &env.definitions, conditions)),
     };
     let Some(result) = result else {
         return Ok(Stepped::MadeWay);
     };
+    let mut after = None;
+    let needs_health = needs_fresh_health(owned.app(), run, &result);
+    if let (true, Ok(scope)) = (needs_health, &scope) {
+        // The results are stored whatever becomes of this look, so it gets little time.
+        let request = request(run);
+        let looking = compare(env, owned, scope, &request, &mut memory.memo);
+        after = timeout(LAST_LOOK, looking).await.ok().and_then(Result::ok);
+    }
     let pause = run.conclude(result, env.now().wall);
-    store(owned, run).await?;
+    store_with(owned, run, |app| {
+        if needs_health {
+            set_fresh_health(app, after.as_ref(), env.config(), env.now());
+        }
+    })
+    .await?;
     let was_terminating = run.is_terminating();
     run.handle_stored(owned.app());
     Ok(Stepped::Paused(
@@ -143,7 +162,7 @@ async fn carry_out<O: Outside>(
     owned: &mut OwnedApp<'_, O>,
     scope: &Scope,
     run: &mut Run,
-    memo: &mut Memo,
+    memory: &mut Memory<O>,
 ) -> Result<Option<StepResult>, Interruption> {
     let (app, cache) = (owned.app().clone(), env.cache()?);
     let permission = match check_operation(
@@ -157,7 +176,10 @@ async fn carry_out<O: Outside>(
         Ok(permission) => permission,
         Err(result) => return Ok(Some(result)),
     };
-    let comparison = compare_visibly(env, owned, scope, run, memo).await?;
+    let (request, commits) = (request(run), &mut memory.refresh.commits);
+    let comparison = compare_visibly(env, owned, scope, run, &request, &mut memory.memo).await?;
+    commits.handle_compared(&app, &request, &comparison);
+    let newer = commits.newer_than(&request, &comparison);
     let reprieves = reprieves(env, &app, scope, run, &comparison).await?;
     let origin = Origin::of_sync(run.state(), &comparison.revisions, &scope.cluster.server);
     let scripts = Scripts::new(env.outside(), &cache.script_turns);
@@ -171,6 +193,9 @@ async fn carry_out<O: Outside>(
     let delay = env.config().sync_wave_delay;
     let mut step = Step::new(&app, run, observation, &sync_env, delay, env.now().wall);
     step.handle_reprieves(reprieves);
+    if let Some(newer) = newer {
+        step.handle_newer_commit(newer);
+    }
     loop {
         match scripts.run(has_scripts, || step.poll()).await {
             // What is done is stored as the wave goes on, so that no interruption loses much of it.
@@ -240,18 +265,18 @@ async fn compare_visibly<O: Outside>(
     owned: &mut OwnedApp<'_, O>,
     scope: &Scope,
     run: &mut Run,
+    request: &Request,
     memo: &mut Memo,
 ) -> Result<Comparison, Interruption> {
-    let request = request(run);
     if !run.is_stored() {
-        match tokio::time::timeout(SILENT_START, compare(env, owned, scope, &request, memo)).await {
+        match timeout(SILENT_START, compare(env, owned, scope, request, memo)).await {
             Ok(Err(Interruption::Wait(_))) | Err(_) => {}
             Ok(compared) => return compared,
         }
         store(owned, run).await?;
         run.handle_stored(owned.app());
     }
-    compare(env, owned, scope, &request, memo).await
+    compare(env, owned, scope, request, memo).await
 }
 
 /// Under `RespectIgnoreDifferences`, the targets get the live values of their ignored fields.
@@ -292,9 +317,18 @@ async fn observe<O: Outside>(
 
 /// Puts the run's results on the Application as it now is. A conflict never repeats the step.
 async fn store<O: Outside>(owned: &mut OwnedApp<'_, O>, run: &Run) -> Result<(), Interruption> {
+    store_with(owned, run, |_| {}).await
+}
+
+async fn store_with<O: Outside>(
+    owned: &mut OwnedApp<'_, O>,
+    run: &Run,
+    edit: impl Fn(&mut Application),
+) -> Result<(), Interruption> {
     for _ in 0..STORE_ATTEMPTS {
-        let app = run.put_on(owned.app()).ok_or(Interruption::Conflict)?;
-        match owned.store(&app).await {
+        let mut app = run.put_on(owned.app()).ok_or(Interruption::Conflict)?;
+        edit(&mut app);
+        match super::refresh::store(owned, &app).await {
             Err(Interruption::Conflict) => owned.reread().await?,
             other => return other,
         }

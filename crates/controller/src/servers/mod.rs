@@ -152,6 +152,10 @@ impl<W: Send + Sync + 'static> Sources for Servers<W> {
         })
     }
 
+    async fn resolve(&self, render: &Render<'_>, source: usize) -> Option<String> {
+        self.repo_server.resolve(render, source).await.ok()
+    }
+
     /// One source can take two calls, of three attempts each.
     fn render_deadline(&self) -> Duration {
         match self.render_timeout {

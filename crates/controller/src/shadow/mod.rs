@@ -20,12 +20,13 @@ use tiphys_object::Digest;
 use tiphys_ownership::{Holding, Holdings, Slice};
 use tiphys_reconcile::app::{AppKey, Applications, StoredApp};
 use tiphys_reconcile::assign::{Assignments, Coverage};
-use tiphys_reconcile::compare::{Failure, Memo, Purpose, Request};
+use tiphys_reconcile::compare::{Failure, Intended, Memo, Purpose, Request, allow_for_stock};
 use tiphys_reconcile::definitions::Definitions;
 use tiphys_reconcile::next::Level;
 use tiphys_reconcile::refresh::{local_manifests, revisions_to_compare};
 use tiphys_reconcile::schedule::Progress;
 use tiphys_reconcile::{Config, Scope};
+use tiphys_sync::calls_for_sync;
 use tokio::sync::Mutex;
 use tokio::time::{Interval, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
@@ -96,6 +97,10 @@ pub struct Sighting {
     pub verdict: Agreement,
     pub stock_checked_at: Option<Time>,
     pub differences: Vec<Difference>,
+    /// Where Tiphys is right and stock is known to be wrong. These do not count against agreement.
+    pub intended: Vec<Intended>,
+    /// Whether Tiphys would start an automated sync because of them.
+    pub would_sync: bool,
 }
 
 /// Which Applications a round looks at.
@@ -131,6 +136,8 @@ struct Case {
     rendered: Option<(Digest, Instant)>,
     /// The memo cannot stand in for the repo-server.
     needs_render: bool,
+    /// What the look under way has found for [`Sighting::intended`] and [`Sighting::would_sync`].
+    intended: (Vec<Intended>, bool),
     suspicion: Option<Suspicion>,
     sighting: Option<Sighting>,
 }
@@ -227,6 +234,8 @@ fn sighting(app: &StoredApp, verdict: Agreement, differences: Vec<Difference>) -
         verdict,
         stock_checked_at: app.reconciled_at,
         differences,
+        intended: Vec::new(),
+        would_sync: false,
     }
 }
 
@@ -292,12 +301,18 @@ impl Judge {
             self.patience(),
             now,
         );
-        case.sighting = Some(match &case.suspicion {
+        let seen = match &case.suspicion {
             None => sighting(&stored, Agreement::Agrees, Vec::new()),
             Some(it) if it.is_confirmed(now) => {
                 sighting(&stored, Agreement::Disagrees, it.differences.clone())
             }
             Some(it) => sighting(&stored, Agreement::Undecided, it.differences.clone()),
+        };
+        let (intended, would_sync) = std::mem::take(&mut case.intended);
+        case.sighting = Some(Sighting {
+            intended,
+            would_sync,
+            ..seen
         });
     }
 
@@ -381,14 +396,21 @@ impl Judge {
         {
             return None;
         }
-        let mut status = unknown(comparison.conditions);
+        let mut status = unknown(comparison.conditions.clone());
         status.sync.status = Some(comparison.sync);
         status.health.status = Some(comparison.health);
         status.resources = comparison
             .pairs
-            .into_iter()
-            .map(|pair| pair.status)
+            .iter()
+            .map(|pair| pair.status.clone())
             .collect();
+        let mut swapped = app.clone();
+        swapped.status.sync.status = status.sync.status;
+        swapped.status.resources.clone_from(&status.resources);
+        let intended = allow_for_stock(&mut status, &comparison, app, &scope, &self.config);
+        let would_sync =
+            status.sync.status != swapped.status.sync.status && calls_for_sync(&swapped);
+        case.intended = (intended, would_sync);
         Some(status)
     }
 }

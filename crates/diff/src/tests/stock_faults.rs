@@ -173,7 +173,7 @@ fn what_leaves_a_replaced_object_is_drift_but_its_defaults_are_not() {
             &format!("metadata: {{managedFields: [{replaced}]}}, {live}"),
         );
         let (differ, target) = (plain_differ(), object(kind, target));
-        let fault = differ.fault_of_stock(&target, &live, Mode::Legacy, None);
+        let fault = differ.fault_of_stock(&target, &live, Mode::Legacy);
         assert_eq!(fault.is_some(), !expected.is_empty());
         assert_eq!(changes(&legacy_diff(&differ, target, live)), expected);
     };
@@ -199,7 +199,7 @@ fn only_a_difference_that_a_fault_explains_whole_is_put_down_to_stock() {
             &format!("metadata: {{{marks}: '{app}:/ConfigMap:web/x'}}}}, data: {{a: {value}}}"),
         )
     };
-    let fault = |live| plain_differ().fault_of_stock(&of("b", "one"), &live, Mode::Legacy, None);
+    let fault = |live| plain_differ().fault_of_stock(&of("b", "one"), &live, Mode::Legacy);
     assert!(
         fault(of("a", "one"))
             .unwrap()
@@ -207,4 +207,30 @@ fn only_a_difference_that_a_fault_explains_whole_is_put_down_to_stock() {
     );
     assert_eq!(fault(of("a", "two")), None);
     assert_eq!(fault(of("b", "one")), None);
+}
+
+#[test]
+fn the_result_of_a_server_side_diff_can_be_shown_masked() {
+    let ours = entry(
+        FIELD_MANAGER,
+        "Apply",
+        "{'f:stringData': {'f:kept': {}, 'f:gone': {}}}",
+    );
+    let live = format!("metadata: {{managedFields: [{ours}]}}, data: {{kept: YQ==, gone: Yw==}}");
+    let (target, live) = (
+        object("v1/Secret", "stringData: {kept: a}"),
+        object("v1/Secret", &live),
+    );
+    let differ = plain_differ();
+    let masked = differ.masked_result(&done(differ.diff(
+        Some(target),
+        Some(live),
+        Mode::Structured,
+        None,
+    )));
+    assert_eq!(changes(&masked), ".data.gone=-");
+    assert_eq!(
+        masked.normalized_live()["data"],
+        json!({"kept": "++++++++", "gone": "++++++++"})
+    );
 }

@@ -12,7 +12,7 @@ use tiphys_sync::{ApplyMode, Reply, Request, Verb};
 use tiphys_tree::{LiveObject, Nodes, Verdicts};
 
 use super::feed::Feed;
-use super::manifests::SLOW_FINALIZER;
+use super::manifests::{BROKEN_IMAGE, SLOW_FINALIZER};
 use super::setup::Setup;
 
 pub struct Cluster {
@@ -124,7 +124,7 @@ impl Cluster {
                 live["metadata"]["finalizers"] = json!([]);
             } else if key.kind == "Job" {
                 live["status"] = json!({"conditions": [{"type": "Complete", "status": "True"}]});
-            } else {
+            } else if live["spec"]["template"]["spec"]["containers"][0]["image"] != BROKEN_IMAGE {
                 let generation = &live["metadata"]["generation"];
                 live["status"] = json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
                 self.touch_pod(&live);

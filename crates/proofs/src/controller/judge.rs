@@ -27,6 +27,8 @@ pub enum Violation {
     HookSkipped(String, String),
     #[error("{0} was applied before {1} was ready")]
     OutOfOrder(String, String),
+    #[error("a sync of {0} was stored as succeeded and healthy while {1} was not ready")]
+    FalselyDeployed(String, String),
     #[error("{0} was changed although no sync is stored")]
     OutsideSync(String),
     #[error("{0} is still green, {1:?} after it could last be checked")]
@@ -167,6 +169,20 @@ impl Judge {
                 .find(|it| is_sync_hook(it) && !attempt.ran.contains(it.name()))
             {
                 self.report(Violation::HookSkipped(name.into(), hook.name().into()));
+            }
+            let live = |it| {
+                scene.clusters[cluster_of(app)?]
+                    .objects
+                    .get(&key_in(app, it))
+            };
+            let mut deployed = folder.iter().filter(|it| !it.is_hook()).filter_map(live);
+            if let (Some(unready), [_, "Healthy"]) =
+                (deployed.find(|it| !is_ready(it)), colours(app))
+            {
+                self.report(Violation::FalselyDeployed(
+                    name.into(),
+                    unready.name().into(),
+                ));
             }
         }
     }

@@ -10,6 +10,9 @@ use super::setup::NAMESPACE;
 /// The cluster takes it off once the object has been terminating for a while.
 pub const SLOW_FINALIZER: &str = "example.com/slow";
 
+/// A Deployment of this image never gets ready.
+pub const BROKEN_IMAGE: &str = "broken";
+
 fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
     (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
     rest["metadata"]["name"] = name.into();

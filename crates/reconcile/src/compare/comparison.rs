@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tiphys_argocd::{
     Application, Condition, ConditionType, Freshness, HealthStatus, ResourceStatus, SyncStatus,
 };
-use tiphys_health::application_health;
-use tiphys_object::{Gvk, Object};
+use tiphys_health::{application_health, health_cause};
+use tiphys_object::{Digest, Gvk, Object};
 use tiphys_tree::LiveObject;
 
 use super::pairing::Resource;
@@ -32,8 +32,8 @@ pub struct Comparison {
     /// Resolved, one for each source. Empty if the render failed or the manifests are local.
     pub revisions: Vec<String>,
     pub source_types: Vec<String>,
-    /// False if `manifest-generate-paths` showed that no commit touched this Application.
-    pub revisions_may_differ: bool,
+    /// Of the manifests as the repo-server gave them.
+    pub manifests: Digest,
     /// Hooks included. Empty if the render failed, which `failures` tells apart from "nothing".
     pub targets: Arc<Targets>,
     /// Sorted by key.
@@ -116,7 +116,7 @@ impl Comparison {
             undiscovered_api,
             revisions: render.revisions,
             source_types: render.source_types,
-            revisions_may_differ: render.may_have_changed,
+            manifests: render.manifests,
             targets: render.targets,
             pairs,
             failures,
@@ -132,13 +132,19 @@ impl Comparison {
             health: HealthStatus::Unknown,
             revisions: Vec::new(),
             source_types: Vec::new(),
-            revisions_may_differ: true,
+            manifests: Digest::default(),
             targets: Arc::default(),
             pairs: Vec::new(),
             undiscovered_api: None,
             conditions: vec![failure.condition()],
             failures: vec![failure],
         }
+    }
+
+    /// The resources that make the Application's health what it is.
+    pub fn health_message(&self) -> String {
+        let verdicts = self.pairs.iter().map(|pair| &*pair.verdict);
+        health_cause(self.health, verdicts.map(|it| (&it.key, &it.health)))
     }
 
     /// Since when the cluster, or the part of it that matters here, has been out of sight.

@@ -8,6 +8,7 @@ mod comparison;
 mod memo;
 mod pairing;
 mod render;
+mod stock;
 mod subject;
 mod targets;
 #[cfg(test)]
@@ -18,6 +19,7 @@ pub use comparison::{COMPARISON_CONDITIONS, Comparison, Pair};
 pub use memo::{Footprint, Memo, Recalled};
 pub use pairing::{Resource, resources};
 pub use render::Render;
+pub use stock::{Intended, allow_for_stock};
 pub use subject::{Failure, Purpose, Request, Subject, namespace_metadata_changed};
 pub use targets::{Role, Target, Targets};
 pub use verdict::{Judge, Judgement, Parsed, PendingDryRun, Verdict};

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Condition, ConditionType, Freshness, Rendered, RenderedSource, Tools};
 use tiphys_object::Digest;
 
@@ -16,12 +15,11 @@ pub struct Render {
     /// Resolved, one for each source. Local manifests have none.
     pub(super) revisions: Vec<String>,
     pub(super) source_types: Vec<String>,
-    pub(super) may_have_changed: bool,
     integrity_problems: Vec<String>,
     /// Of everything but the revisions and the cluster's APIs.
     inputs: Digest,
     apis: Digest,
-    manifests: Digest,
+    pub(super) manifests: Digest,
 }
 
 impl Render {
@@ -30,7 +28,7 @@ impl Render {
         subject: &Subject<'_>,
         last: Option<&Self>,
     ) -> Option<Result<Self, Failure>> {
-        let (app, request) = (subject.app, subject.request);
+        let request = subject.request;
         if !request.local_manifests.is_empty() {
             return Some(Self::local(subject));
         }
@@ -43,14 +41,7 @@ impl Render {
             Purpose::Operation => last.apis == subject.apis,
             Purpose::Resync | Purpose::Requested => false,
         };
-        let has_paths = (app.metadata.annotation(annotation::MANIFEST_GENERATE_PATHS))
-            .is_some_and(|paths| !paths.is_empty());
-        will_do.then(|| {
-            Ok(Self {
-                may_have_changed: !(app.spec.has_multiple_sources() && has_paths),
-                ..last.clone()
-            })
-        })
+        will_do.then(|| Ok(last.clone()))
     }
 
     /// Manifests that are the same as the `last` ones are not parsed again.
@@ -82,7 +73,6 @@ impl Render {
             revisions: each(|source| &source.revision),
             source_types: each(|source| &source.source_type),
             integrity_problems: answer.integrity_problems.clone(),
-            may_have_changed: answer.may_have_changed,
             inputs: inputs(subject),
             apis: subject.apis,
             manifests,

@@ -1,6 +1,6 @@
 //! Turns rendered manifests into the objects that should exist.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 use tiphys_argocd::{Condition, ConditionType, Directives, HookType, Settings};
@@ -15,6 +15,7 @@ pub struct Target {
     pub body: Object,
     pub role: Role,
     pub wave: i64,
+    is_skipped: bool,
     pre_delete: bool,
     post_delete: bool,
     /// What discovery said when the namespace was settled.
@@ -68,6 +69,7 @@ impl Target {
             body: Object::from_value(object),
             role,
             wave: object.wave(),
+            is_skipped: object.is_skipped(),
             pre_delete: object.is_delete_hook(HookType::PreDelete),
             post_delete: object.is_delete_hook(HookType::PostDelete),
             namespaced,
@@ -144,6 +146,24 @@ impl Targets {
             .all(|target| (placement.is_namespaced)(&target.key.group_kind()) == target.namespaced)
     }
 
+    /// Whether a sync would apply nothing but hooks.
+    pub fn is_empty(&self) -> bool {
+        self.with_role(Role::Resource)
+            .all(|target| target.is_skipped)
+    }
+
+    /// The keys of those that `newer` has otherwise, or not at all.
+    pub fn changed_in(&self, newer: &Self) -> HashSet<ObjectKey> {
+        let identity = |target: &Target| (target.key.clone(), target.body.digest());
+        let kept: HashSet<_> = newer.objects.iter().map(identity).collect();
+        let changed = self
+            .objects
+            .iter()
+            .map(identity)
+            .filter(|it| !kept.contains(it));
+        changed.map(|(key, _)| key).collect()
+    }
+
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Target> {
         self.objects
             .iter()
@@ -170,7 +190,12 @@ fn place(mut object: Value, placement: &Placement<'_>) -> Target {
                 .stamp(&mut object, placement.instance, placement.namespace);
         }
         (Some(true) | None, true) if !placement.namespace.is_empty() => {
-            object.set_at(NAMESPACE, placement.namespace.into())
+            object.set_at(NAMESPACE, placement.namespace.into());
+            // Local manifests may come unmarked, and could then never be pruned.
+            let tracking = &placement.settings.tracking;
+            if tracking.owner(&object).is_none() && !object.key().is_crd() {
+                tracking.stamp(&mut object, placement.instance, placement.namespace);
+            }
         }
         (_, true) => drop(object.remove_at(NAMESPACE)),
         _ => {}

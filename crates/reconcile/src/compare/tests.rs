@@ -10,16 +10,21 @@ use super::*;
 use crate::fixtures::{application, definitions};
 use crate::{Config, Scope};
 
+type Manifests = Result<Vec<(&'static str, &'static str)>, Failure>;
+
 /// An Application of ConfigMaps, each given as its name and its one value.
 pub struct Shop {
     pub app: Application,
     pub scope: Scope,
     pub config: Config,
     pub memo: Memo,
-    pub git: Result<Vec<(&'static str, &'static str)>, Failure>,
+    pub git: Manifests,
     pub live: Vec<(&'static str, &'static str)>,
     pub tool: &'static str,
     pub missing_apis: Vec<String>,
+    /// The revision of `git`, and the commits before it.
+    pub head: &'static str,
+    pub history: BTreeMap<&'static str, Manifests>,
     pub renders: usize,
     pub judgements: usize,
 }
@@ -51,12 +56,20 @@ impl Shop {
             live: vec![("a", "1")],
             tool: "Directory",
             missing_apis: Vec::new(),
+            head: "abc",
+            history: BTreeMap::new(),
             renders: 0,
             judgements: 0,
         }
     }
 
-    /// As the shell does it. Git is at the revision `abc`.
+    pub fn commit(&mut self, revision: &'static str, manifests: &[(&'static str, &'static str)]) {
+        let before = std::mem::replace(&mut self.git, Ok(manifests.to_vec()));
+        self.history
+            .insert(std::mem::replace(&mut self.head, revision), before);
+    }
+
+    /// As the shell does it.
     pub fn compare(&mut self, request: &Request) -> Comparison {
         let subject = Subject {
             app: &self.app,
@@ -69,18 +82,15 @@ impl Shop {
         self.memo.begin(&subject);
         let render = self.memo.recall_render(&subject).unwrap_or_else(|| {
             self.renders += 1;
-            let mut answer = Rendered {
-                may_have_changed: true,
-                ..Rendered::default()
-            };
+            let mut answer = Rendered::default();
+            let asked = request.revisions.first().map_or("", String::as_str);
+            let (revision, git) = self
+                .history
+                .get_key_value(asked)
+                .unwrap_or((&self.head, &self.git));
             answer.sources.push(RenderedSource {
-                manifests: (self
-                    .git
-                    .clone()?
-                    .iter()
-                    .map(|it| config_map(it).to_string()))
-                .collect(),
-                revision: "abc".into(),
+                manifests: (git.clone()?.iter().map(|it| config_map(it).to_string())).collect(),
+                revision: (*revision).into(),
                 source_type: self.tool.into(),
                 ..RenderedSource::default()
             });

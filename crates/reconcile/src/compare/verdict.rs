@@ -66,6 +66,7 @@ struct Draft<'a> {
     resource: &'a Resource,
     verdict: Verdict,
     record: ResourceDiff,
+    differ: Option<&'a Differ>,
 }
 
 impl Resource {
@@ -140,7 +141,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn draft<'r>(&self, parsed: &Parsed<'r>) -> Draft<'r> {
+    fn draft<'r>(&'r self, parsed: &Parsed<'r>) -> Draft<'r> {
         let Parsed { target, live, .. } = parsed;
         let object = live.as_ref().or(target.as_ref()).unwrap_or(&Value::Null);
         let tracking = &self.subject.scope.settings().tracking;
@@ -176,6 +177,7 @@ impl<'a> Judge<'a> {
             self.show_masked(&mut record, target.clone(), live.clone());
         }
         Draft {
+            differ: self.differ.as_ref().ok(),
             resource: parsed.resource,
             verdict,
             record,
@@ -235,6 +237,13 @@ impl Draft<'_> {
             diff.iter().for_each(|diff| show_diff(&mut record, diff));
         }
         verdict.modified = diff.as_ref().is_ok_and(Diff::is_modified);
+        // The masked diff is a client-side one, which can miss what a server-side apply changes.
+        if let (Ok(diff), Some(differ)) = (&diff, self.differ)
+            && verdict.key.is_kind("", "Secret")
+            && record.modified != verdict.modified
+        {
+            show_diff(&mut record, &differ.masked_result(diff));
+        }
         verdict.diff_error = diff.err();
         let is_extra = self.resource.target.is_none();
         if verdict.sync.is_some() && (verdict.modified || is_extra || !verdict.is_live) {

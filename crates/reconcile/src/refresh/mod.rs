@@ -1,5 +1,6 @@
 //! What a refresh asks for, and what it concludes: the status, and perhaps an automated sync.
 
+mod commits;
 mod due;
 mod published;
 mod status;
@@ -8,16 +9,19 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
+use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
     Application, Condition, ConditionType, Freshness, Time, Trigger, VALIDATION_CONDITIONS,
 };
 use tiphys_sync::{AutoSync, AutoSyncInput, auto_sync, match_hook_finalizers};
 use tiphys_tree::Tree;
 
+pub use self::commits::Commits;
 pub use self::due::{Due, due, until_resync};
 pub use self::published::Published;
+pub(crate) use self::status::set_health;
 pub use self::status::{changes_of_colour, local_manifests, revisions_to_compare};
-use crate::compare::{Comparison, Failure, Purpose, Request, Role};
+use crate::compare::{Comparison, Failure, Purpose, Request};
 use crate::next::{Level, Next};
 use crate::prune::{self, Review};
 use crate::{Config, Now, Scope};
@@ -31,6 +35,7 @@ pub struct Memory {
     /// Of the last refresh, if it reached a verdict.
     settled: Option<Published>,
     render_failing_since: Option<Instant>,
+    pub commits: Commits,
 }
 
 impl Memory {
@@ -64,6 +69,8 @@ pub struct Refresh {
     /// The Application that was asked about.
     compared: Application,
     started_at: Time,
+    /// As [`Commits::concerns`] has it.
+    is_concerned: Option<bool>,
 }
 
 /// What to do with a comparison.
@@ -110,13 +117,14 @@ impl Refresh {
             due,
             compared: app.clone(),
             started_at: now.time(),
+            is_concerned: Some(true),
         }
     }
 
     /// `has_render` tells whether an earlier render is at hand. `spread`, from 0 to 1, keeps
     /// Applications from retrying together.
     pub fn weigh(
-        &self,
+        &mut self,
         comparison: &Comparison,
         memory: &mut Memory,
         has_render: bool,
@@ -125,6 +133,7 @@ impl Refresh {
         now: Now,
     ) -> Weighed {
         let level = self.due.level;
+        self.is_concerned = memory.commits.concerns(&self.compared, comparison);
         let published = (comparison.blind_since().is_none()).then(|| Published::of(comparison));
         memory.settled = published.clone().filter(|_| comparison.failures.is_empty());
         if render_failure(comparison).is_none() {
@@ -190,8 +199,7 @@ impl Refresh {
             let has_hooks = |kind| comparison.targets.delete_hooks(kind).next().is_some();
             match_hook_finalizers(&mut app.metadata, has_hooks);
         }
-        let (decision, is_followed_up) =
-            automate(&mut app, comparison, &self.prunes, scope, config, now);
+        let (decision, is_followed_up) = self.automate(&mut app, comparison, scope, config, now);
         let put_off = prune::report(&mut app, stored, &self.prunes, is_followed_up, now);
         let (wait, started) = match decision {
             AutoSync::Idle => (None, None),
@@ -215,42 +223,60 @@ impl Refresh {
             next,
         })
     }
-}
 
-/// Also tells whether the decision is about prunes that were put off.
-fn automate(
-    app: &mut Application,
-    comparison: &Comparison,
-    prunes: &Review,
-    scope: &Scope,
-    config: &Config,
-    now: Now,
-) -> (AutoSync, bool) {
-    let put_off = prunes.keys();
-    let window = (scope.project).permits_sync(app, Trigger::Automated, now.time());
-    let input = AutoSyncInput {
-        now: now.wall,
-        window_is_open: window == Ok(true),
-        revisions_may_differ: comparison.revisions_may_differ,
-        renders_nothing: comparison
-            .targets
-            .with_role(Role::Resource)
-            .next()
-            .is_none(),
-        undiscovered_api: comparison.undiscovered_api.as_deref(),
-        put_off: &put_off,
-        self_heal: config.self_heal,
-    };
-    // A time-out must not run while the sync waits for a processor, so its first step starts it.
-    let last = config
-        .sync_timeout
-        .map(|_| app.status.operation_state.clone());
-    let decision = auto_sync(app, input);
-    let follow_up = prune::follow_up(app, prunes, comparison, input.window_is_open, now);
-    if let Some(last) = last {
-        app.status.operation_state = last;
+    /// The sources whose revision to look up once more after the conclusion is stored. A second
+    /// request for a refresh leaves no trace while the first is open, unless it has a timestamp, and
+    /// may have been for a commit that came after the render began.
+    pub fn sources_to_recheck(&self, comparison: &Comparison) -> Vec<usize> {
+        let has_timestamp = self
+            .compared
+            .metadata
+            .annotation(annotation::REFRESH_TIMESTAMP)
+            .is_some();
+        if self.request.purpose != Purpose::Requested || has_timestamp {
+            return Vec::new();
+        }
+        let asked = self.request.revisions.iter().zip(&comparison.revisions);
+        let can_move = asked
+            .enumerate()
+            .filter(|(_, (asked, found))| asked != found);
+        can_move.map(|(index, _)| index).collect()
     }
-    follow_up.map_or((decision, false), |it| (it, true))
+
+    /// Also tells whether the decision is about prunes that were put off.
+    fn automate(
+        &self,
+        app: &mut Application,
+        comparison: &Comparison,
+        scope: &Scope,
+        config: &Config,
+        now: Now,
+    ) -> (AutoSync, bool) {
+        let Some(revisions_may_differ) = self.is_concerned else {
+            return (AutoSync::Later(RENDER_RETRY), false);
+        };
+        let put_off = self.prunes.keys();
+        let window = (scope.project).permits_sync(app, Trigger::Automated, now.time());
+        let input = AutoSyncInput {
+            now: now.wall,
+            window_is_open: window == Ok(true),
+            revisions_may_differ,
+            renders_nothing: comparison.targets.is_empty(),
+            undiscovered_api: comparison.undiscovered_api.as_deref(),
+            put_off: &put_off,
+            self_heal: config.self_heal,
+        };
+        // A time-out must not run while the sync waits for a processor, so its first step starts it.
+        let last = config
+            .sync_timeout
+            .map(|_| app.status.operation_state.clone());
+        let decision = auto_sync(app, input);
+        let follow_up = prune::follow_up(app, &self.prunes, comparison, input.window_is_open, now);
+        if let Some(last) = last {
+            app.status.operation_state = last;
+        }
+        follow_up.map_or((decision, false), |it| (it, true))
+    }
 }
 
 /// Whether it was transient, if the render failed.

@@ -121,7 +121,7 @@ pub(super) fn set_comparison(
             .unwrap_or_default();
         status.source_type = comparison.source_types.first().cloned().unwrap_or_default();
     }
-    status.health.set(comparison.health, now);
+    set_health(status, comparison, config, now);
     let compared = comparison.pairs.iter().map(|pair| pair.status.clone());
     let before = std::mem::replace(&mut status.resources, compared.collect());
     if comparison.blind_since().is_some() {
@@ -139,6 +139,15 @@ pub(super) fn set_comparison(
     }
     let evaluated = [&VALIDATION_CONDITIONS[..], &COMPARISON_CONDITIONS[..]].concat();
     status.replace_conditions(&evaluated, comparison.conditions.iter().cloned(), now);
+}
+
+/// Unless each resource's health is stored anyway, a change of causes alone is not worth a write.
+pub(crate) fn set_health(status: &mut Status, comparison: &Comparison, config: &Config, now: Time) {
+    let health = &mut status.health;
+    if health.status != Some(comparison.health) || config.persist_resource_health {
+        health.set(comparison.health, now);
+        health.message = comparison.health_message();
+    }
 }
 
 /// Takes the new `reconciledAt` back if it is all that has changed.
@@ -185,9 +194,12 @@ pub fn changes_of_colour(old: &Status, new: &Status) -> Vec<String> {
         (old != new).then(|| format!("Updated {what} status: {} -> {}", word(&old), word(&new)))
     }
     let sync = change("sync", old.sync.status, new.sync.status);
-    sync.into_iter()
-        .chain(change("health", old.health.status, new.health.status))
-        .collect()
+    let health = change("health", old.health.status, new.health.status);
+    let health = health.map(|change| match new.health.message.as_str() {
+        "" => change,
+        cause => format!("{change} ({cause})"),
+    });
+    sync.into_iter().chain(health).collect()
 }
 
 #[cfg(test)]

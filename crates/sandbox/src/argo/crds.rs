@@ -58,7 +58,7 @@ pub fn crds(release: Option<&str>) -> Result<Vec<Value>> {
     Ok([
         application(),
         small("AppProject", "appproj"),
-        small("ApplicationSet", "appset"),
+        application_set(),
     ]
     .map(best)
     .into())
@@ -84,6 +84,12 @@ fn application() -> Value {
         {"name": "Sync", "type": "string", "jsonPath": ".status.sync.status"},
         {"name": "Health", "type": "string", "jsonPath": ".status.health.status"},
     ]);
+    crd
+}
+
+fn application_set() -> Value {
+    let mut crd = small("ApplicationSet", "appset");
+    crd["spec"]["versions"][0]["subresources"] = json!({"status": {}});
     crd
 }
 

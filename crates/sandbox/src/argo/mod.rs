@@ -3,6 +3,7 @@
 mod application;
 mod commit_server;
 mod crds;
+mod followers;
 mod services;
 
 use std::net::SocketAddr;

@@ -92,8 +92,6 @@ impl RepoServer {
             let repository = render.repository(source)?;
             let needs = render.needs(source, &repository);
             let mut revision = render.revision(index).to_owned();
-            // Only an answer about Git with a revision in it says that this source is unchanged.
-            let mut is_vouched_for = true;
             if render.asks_about_paths(index, source, &repository) {
                 let synced_refs = render.refs(|index| render.compared_revision(index))?;
                 let request = || PathsRequest {
@@ -101,19 +99,21 @@ impl RepoServer {
                     synced_ref_sources: synced_refs.clone(),
                     ..render.paths_request(index, source, &repository)
                 };
-                let reply = self.call(UPDATE_FOR_PATHS, &needs, request).await;
-                let reply: PathsResponse = reply.map_err(|error| RenderError::Paths {
-                    number,
-                    count,
-                    error,
-                })?;
-                rendered.may_have_changed |= reply.changes;
-                is_vouched_for = source.is_git() && !reply.revision.is_empty();
-                if !reply.revision.is_empty() {
-                    revision = reply.revision;
+                // It only spares a render. Older versions refuse it for a chart, and all for a lost commit.
+                match self
+                    .call::<_, PathsResponse>(UPDATE_FOR_PATHS, &needs, request)
+                    .await
+                {
+                    Ok(reply) if !reply.revision.is_empty() => revision = reply.revision,
+                    Err(error) if error.is_unanswered() => {
+                        return Err(RenderError::Paths {
+                            number,
+                            count,
+                            error,
+                        });
+                    }
+                    _ => {}
                 }
-            } else {
-                rendered.may_have_changed |= source.reference.is_empty();
             }
             let request = || ManifestRequest {
                 revision: revision.clone(),
@@ -126,8 +126,7 @@ impl RepoServer {
                 count,
                 error,
             })?;
-            rendered.may_have_changed |=
-                !is_vouched_for && reply.revision != render.compared_revision(index);
+
             evidence.push(Evidence {
                 verify_result: reply.verify_result,
                 checks: reply.integrity_result.map(Into::into).unwrap_or_default(),

@@ -209,8 +209,7 @@ async fn signatures_are_judged_on_the_reply_beside_either_version() -> Result<()
 }
 
 #[tokio::test]
-async fn a_commit_is_noticed_in_an_unregistered_repository_and_without_a_revision_in_the_answer()
--> Result<()> {
+async fn a_commit_is_rendered_whether_the_paths_call_is_answered_blank_or_refused() -> Result<()> {
     let stock = plaintext()?;
     let repository = stock.repository(&[("app/a.yaml", CONFIG_MAP)])?;
     let app = json!({
@@ -222,16 +221,17 @@ async fn a_commit_is_noticed_in_an_unregistered_repository_and_without_a_revisio
         "UpdateRevisionForPaths" => Ok(Fields::default()),
         _ => call.forward(),
     })?;
-    for expected in [false, true] {
-        for address in [stock.server.address(), mute.address()] {
-            assert_eq!(
-                render_plain(&client(address)?, &app)
-                    .await?
-                    .may_have_changed,
-                expected
-            );
-        }
-        repository.commit([("app/notes.txt", "text")])?;
+    let refusing = Proxy::to(stock.server.address(), |call| match call.method() {
+        "UpdateRevisionForPaths" => Err(tiphys_sandbox::grpc::Status {
+            code: 13,
+            message: "no such revision".into(),
+        }),
+        _ => call.forward(),
+    })?;
+    let commit = repository.commit([("app/notes.txt", "text")])?;
+    for address in [stock.server.address(), mute.address(), refusing.address()] {
+        let rendered = render_plain(&client(address)?, &app).await?;
+        assert_eq!(rendered.sources[0].revision, commit);
     }
     Ok(())
 }

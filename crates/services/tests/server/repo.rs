@@ -156,7 +156,7 @@ async fn kustomize_and_jsonnet_get_their_options() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_commit_outside_the_watched_paths_is_no_change() -> Result<()> {
+async fn a_commit_outside_the_watched_paths_is_not_rendered() -> Result<()> {
     let stock = Stock::shared()?;
     let repository = stock.repository(&[("app/a.yaml", CONFIG_MAP)])?;
     let url = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, repository.url());
@@ -167,19 +167,16 @@ async fn a_commit_outside_the_watched_paths_is_no_change() -> Result<()> {
     let repositories = Repositories::new(&[serde_json::from_value(secret)?]);
     let client = RepoServer::new(stock.config())?;
     let mut app = json!({
-        "metadata": {"annotations": {"argocd.argoproj.io/manifest-generate-paths": "."}},
+        "metadata": {"annotations": {"argocd.argoproj.io/manifest-generate-paths": "a.yaml;notes.txt"}},
         "spec": {"source": {"repoURL": repository.url(), "path": "app", "targetRevision": "HEAD"}},
     });
-    for (path, may_have_changed) in [
-        ("first", true),
-        ("elsewhere", false),
-        ("app/notes.txt", true),
-    ] {
-        let revision = repository.commit([(path, "text")])?;
-        let rendered = render(&client, &app, &repositories).await?;
+    // The repo-server sees the second manifest only when it renders anew.
+    for (path, manifests) in [("first", 1), ("app/b.yaml", 1), ("app/notes.txt", 2)] {
+        let revision = repository.commit([(path, CONFIG_MAP)])?;
+        let source = &render(&client, &app, &repositories).await?.sources[0];
         assert_eq!(
-            (rendered.may_have_changed, &rendered.sources[0].revision),
-            (may_have_changed, &revision),
+            (source.manifests.len(), &source.revision),
+            (manifests, &revision),
             "{path}"
         );
         app["status"] = json!({"sync": {"revision": revision}});

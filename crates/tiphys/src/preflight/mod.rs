@@ -5,6 +5,7 @@ mod monitoring;
 mod network;
 mod start;
 mod survey;
+mod syncs;
 mod version;
 
 use std::collections::BTreeSet;
@@ -121,7 +122,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     findings.extend(definitions(&hub, &settings).await?);
     let hydrates = install.workload.as_ref().is_some_and(survey::hydrates);
     findings.extend(hydrates.then(|| survey::hydrator(&settings)).flatten());
-    let survey = survey::Applications::new(&versions, &settings, hydrates);
+    let survey = survey::Applications::new(&settings, hydrates);
     findings.extend(applications(&hub, &install, &survey).await?);
 
     let is_clear = findings.iter().all(|it| it.level == Level::Difference);

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
     AppProject, Application, Clusters, NotUnderstood, Problem, Projects, Repositories,
     SETTINGS_CONFIG_MAP, SecretObject, Settings, Version,
@@ -189,18 +188,17 @@ pub fn definitions(
 pub struct Applications {
     /// Without the system's ignore rules, whose faults are not an Application's.
     rules: Arc<Rules>,
-    oldest: Version,
+
     accepted_fields: Vec<String>,
     hydrates: bool,
 }
 
 impl Applications {
-    pub fn new(versions: &BTreeSet<Version>, settings: &Settings, hydrates: bool) -> Self {
+    pub fn new(settings: &Settings, hydrates: bool) -> Self {
         Self {
             accepted_fields: settings.accepted_fields.clone(),
             hydrates,
             rules: Arc::new(Rules::new(&Settings::default(), JQ_TIMEOUT)),
-            oldest: versions.first().copied().unwrap_or(Version::TESTED),
         }
     }
 
@@ -219,16 +217,8 @@ impl Applications {
         if let Err(error) = Differ::new(self.rules.clone(), &app.spec.ignore_differences) {
             return blocker(format!("its comparison would fail: {error}"));
         }
-        let has_paths = app
-            .metadata
-            .annotation(annotation::MANIFEST_GENERATE_PATHS)
-            .is_some();
-        if has_paths && self.oldest < Version::V3 {
-            let version = self.oldest;
-            return blocker(format!(
-                "the repo-server of Argo CD {version} may not say whether a commit touched its manifest-generate-paths, \
-                 so new commits could go unsynced: upgrade, or remove the annotation"
-            ));
+        if let Some(message) = super::syncs::at_the_swap(&app) {
+            return Some(Finding::new(Level::Difference, &object, message));
         }
         let message = match self.hydrates {
             true => {
@@ -359,37 +349,20 @@ mod tests {
 
     #[test]
     fn applications_are_checked_for_what_tiphys_cannot_do() {
-        let survey = |version: &str, app: Value| {
-            Applications::new(
-                &[version.parse().unwrap()].into(),
-                &Settings::default(),
-                false,
-            )
-            .judge(&app)
-        };
-        let with_paths =
-            json!({"metadata": {"annotations": {annotation::MANIFEST_GENERATE_PATHS: "."}}});
-        check(survey("3.4", with_paths.clone()), &[]);
+        let survey = |app: Value| Applications::new(&Settings::default(), false).judge(&app);
         check(
-            survey("2.12", with_paths),
-            &[(Level::Blocker, "manifest-generate-paths")],
-        );
-        check(
-            survey("3.4", json!({"spec": {"sources": 1}})),
+            survey(json!({"spec": {"sources": 1}})),
             &[(Level::Blocker, "wrong type")],
         );
         let bad_jq =
             json!({"spec": {"ignoreDifferences": [{"jqPathExpressions": ["nonesuch(1)"]}]}});
+        check(survey(bad_jq), &[(Level::Blocker, "comparison would fail")]);
         check(
-            survey("3.4", bad_jq),
-            &[(Level::Blocker, "comparison would fail")],
-        );
-        check(
-            survey("3.4", json!({"spec": {"sourceHydrator": {}}})),
+            survey(json!({"spec": {"sourceHydrator": {}}})),
             &[(Level::Difference, "hydrator is off")],
         );
         check(
-            survey("3.7", json!({"spec": {"later": 1}})),
+            survey(json!({"spec": {"later": 1}})),
             &[(Level::Blocker, "`spec.later`")],
         );
     }

@@ -19,6 +19,8 @@ pub struct Report {
     counts: BTreeMap<&'static str, usize>,
     /// Those that disagree, then those that are undecided.
     applications: Vec<Sighting>,
+    /// Those that agree but for faults of stock that Tiphys does not have.
+    intended: Vec<Sighting>,
 }
 
 impl Report {
@@ -26,6 +28,7 @@ impl Report {
         let mut report = Self {
             counts: Agreement::ALL.map(|verdict| (verdict.into(), 0)).into(),
             applications: Vec::new(),
+            intended: Vec::new(),
         };
         for sighting in sightings {
             *report.counts.entry(sighting.verdict.into()).or_default() += 1;
@@ -34,6 +37,8 @@ impl Report {
                 Agreement::Disagrees | Agreement::Undecided
             ) {
                 report.applications.push(sighting.clone());
+            } else if !sighting.intended.is_empty() {
+                report.intended.push(sighting.clone());
             }
         }
         report
@@ -61,6 +66,36 @@ impl Report {
         format!(
             "{all}: {agree} agree, {disagree} disagree, {undecided} undecided, {skipped} skipped."
         )
+    }
+
+    fn intended_differences(&self) -> Option<Table> {
+        let mut table = Table::new([
+            "APPLICATION",
+            "SUBJECT",
+            "STOCK",
+            "TIPHYS",
+            "WOULD SYNC",
+            "INTENDED, BECAUSE",
+        ]);
+        let apps = || self.applications.iter().chain(&self.intended);
+        for app in apps() {
+            for it in app.intended.iter().take(DIFFERENCES_SHOWN) {
+                let name = format!("{}/{}", app.namespace, app.name);
+                let would_sync = if app.would_sync { "yes" } else { "no" };
+                table.row(
+                    [
+                        &*name,
+                        &it.subject,
+                        it.stock,
+                        it.tiphys,
+                        would_sync,
+                        it.reason,
+                    ]
+                    .map(Cell::new),
+                );
+            }
+        }
+        apps().any(|app| !app.intended.is_empty()).then_some(table)
     }
 
     pub fn metrics(&self) -> String {
@@ -148,6 +183,9 @@ impl fmt::Display for Report {
             }
         }
         if !self.applications.is_empty() {
+            writeln!(f, "{table}")?;
+        }
+        if let Some(table) = self.intended_differences() {
             writeln!(f, "{table}")?;
         }
         writeln!(f, "{}", self.summary())

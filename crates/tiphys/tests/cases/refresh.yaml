@@ -121,16 +121,6 @@ manifest-generate-paths:
     - git: {"app:ConfigMap/a": {data: {v: "2"}}}
       until: *synced
 
-# The repo-server reports no change for a repository that no Secret declares to be Git.
-manifest-generate-paths-without-a-secret:
-  steps:
-    - git: {"app:ConfigMap/a": {data: {v: "1"}}}
-      app: *by-paths
-      until: *synced
-    - git: {"app:ConfigMap/a": {data: {v: "2"}}}
-      until: {app.status.sync.status: OutOfSync, app.operation: null}
-      quiet: 2
-
 a-broken-commit-is-reported-when-asked:
   steps:
     - git: {ConfigMap/a: {}}

@@ -5,6 +5,86 @@ anchors:
   - &synced {app.status.operationState.phase: Succeeded, app.status.sync.status: Synced}
   - &server-side {spec: {syncPolicy: {syncOptions: [ServerSideApply=true]}}}
 
+27875-commit-while-a-wave-waits:
+  steps:
+    - apply: &registered
+        Secret/$ARGOCD/$NAME: {labels: {argocd.argoproj.io/secret-type: repository}, stringData: {type: git, url: $REPO}}
+      git: {"app:Deployment/web": {}, "app:ConfigMap/a": {argo: {sync-wave: 1}, data: {v: "1"}}}
+      app: &by-paths {argo: {manifest-generate-paths: .}, spec: {source: {path: app}, syncPolicy: {automated: {}}}}
+      until: &waiting {app.status.operationState.message: waiting for healthy state*}
+    - git: {"app:ConfigMap/a": {data: {v: "2"}}}
+      racy: ["*"]
+      until: {app.status.sync.revision: $REV2, app.metadata.annotations.argocd.argoproj.io/refresh: null}
+    - ready: [Deployment/web]
+      kept: &lost {"*": "Under `manifest-generate-paths`, a commit is compared"}
+      until: *succeeded
+      untilStock: {app.status.sync.status: OutOfSync, "objects[ConfigMap/a].data.v": "1"}
+      untilTiphys: {app.status.sync.status: Synced, "objects[ConfigMap/a].data.v": "2"}
+
+22795-commit-while-a-window-is-closed:
+  steps:
+    - apply: *registered
+      git: {"app:ConfigMap/a": {data: {v: "1"}}, "app:ConfigMap/hook": {argo: {hook: PreSync}}}
+      project: {}
+      app: *by-paths
+      until: *synced
+    - project: {syncWindows: [{kind: deny, schedule: "* * * * *", duration: 1h, applications: ["*"]}]}
+      git: {"app:ConfigMap/a": {data: {v: "2"}}}
+      until: {app.status.sync.revision: $REV2, app.operation: null}
+    - project: {syncWindows: null}
+      kept: *lost
+      untilStock: {app.status.sync.status: OutOfSync, app.operation: null}
+      untilTiphys: {<<: *synced, "objects[ConfigMap/a].data.v": "2", "objects[ConfigMap/hook].metadata.uid": <uid 2>}
+
+paths-without-a-secret:
+  steps:
+    - {git: {"app:ConfigMap/a": {data: {v: "1"}}}, app: *by-paths, until: *synced}
+    - git: {"app:ConfigMap/a": {data: {v: "2"}}}
+      kept: *lost
+      until: {app.status.sync.revision: $REV2, app.operation: null}
+      untilStock: {app.status.sync.status: OutOfSync}
+      untilTiphys: {app.status.sync.status: Synced}
+
+commit-elsewhere-then-drift:
+  steps:
+    - {apply: *registered, git: {"app:ConfigMap/a": {data: {v: "1"}}}, app: *by-paths, until: *synced}
+    - {files: {elsewhere.txt: text}, until: {app.status.sync.revision: $REV2}}
+    - patch: {ConfigMap/a: {data: {v: edited}}}
+      kept: {"*": "Under `manifest-generate-paths`, a drifted"}
+      quiet: 2
+      untilStock: {"app.status.history[1].revision": $REV2}
+      untilTiphys: {app.status.sync.status: OutOfSync, "objects[ConfigMap/a].data.v": edited}
+
+fix-behind-a-stuck-sync:
+  steps:
+    - git: {Deployment/web: {}, ConfigMap/before: {argo: {hook: PreSync}}, ConfigMap/late: {argo: {sync-wave: 1}}}
+      app: {spec: {syncPolicy: {automated: {}}}}
+      until: *waiting
+    - git: {ConfigMap/late: {data: {v: unrelated}}}
+      racy: ["*"]
+      quiet: 2
+      until: {<<: *waiting, app.status.sync.revision: $REV2, app.status.operationState.syncResult.revision: $REV1}
+    - git: {Deployment/web: {spec: {replicas: 0}}}
+      kept: {"*": A newer commit fixes}
+      until: {<<: *waiting, app.status.sync.revision: $REV3}
+      untilStock: {app.status.operationState.syncResult.revision: $REV1}
+      untilTiphys:
+        app.status.operationState.syncResult.revision: $REV3
+        events[OperationCompleted].message: "*Superseded by $REV3*"
+        objects[ConfigMap/before].metadata.uid: <uid 2>
+        objects[Deployment/web].spec.replicas: 0
+
+24882-key-leaves-a-replaced-object:
+  steps:
+    - git: {ConfigMap/a: {data: {kept: a, gone: b}}}
+      app: {spec: {syncPolicy: {automated: {}, syncOptions: [Replace=true]}}}
+      until: *synced
+    - git: {ConfigMap/a: {data: {gone: null}}}
+      kept: {"*": A key or a named list item leaves}
+      until: {<<: *synced, app.status.sync.revision: $REV2}
+      untilStock: {"objects[ConfigMap/a].data.gone": b}
+      untilTiphys: {"objects[ConfigMap/a].data.gone": null}
+
 5859-retry-past-a-failed-wave:
   steps:
     - git: {Job/migrate: {argo: {sync-wave: -1}}, ConfigMap/a: {}}

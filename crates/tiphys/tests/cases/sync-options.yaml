@@ -6,6 +6,7 @@ anchors:
   - &two {data: {value: two}}
 
 local-manifests:
+  kept: {"*ConfigMap/local*": Local manifests without tracking marks}
   steps:
     - git: {ConfigMap/a: *one}
       sync:
@@ -78,3 +79,21 @@ operation-without-a-sync:
     - git: {ConfigMap/a: *one}
       operation: {info: [{name: why, value: none}]}
       until: {app.status.operationState.phase: Error}
+
+a-commit-during-an-automated-sync-follows-it:
+  racy: ["events[Updated*"]
+  steps:
+    - git: {Job/migrate: {argo: {hook: PreSync}}, ConfigMap/a: *one}
+      app: {spec: {syncPolicy: {automated: {}}}}
+      until: {app.status.operationState.message: waiting for completion*}
+    - {git: {ConfigMap/a: *two, Job/migrate: null}, racy: ["*"], until: {app.status.sync.revision: $REV2}}
+    - {ready: [Job/migrate], racy: ["*"], until: {<<: *synced, "objects[ConfigMap/a].data.value": two}}
+
+a-manual-sync-of-a-new-commit-is-not-rolled-back:
+  steps:
+    - {git: {ConfigMap/a: *one}, app: {spec: {syncPolicy: {automated: {selfHeal: true}}}}, until: *synced}
+    - git: {ConfigMap/a: *two}
+      sync: {}
+      racy: ["*"]
+      until: {<<: *synced, app.status.sync.revision: $REV2}
+      untilTiphys: {"app.status.history[1].revision": $REV2, "app.status.history[2]": null}

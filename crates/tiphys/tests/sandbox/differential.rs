@@ -73,6 +73,30 @@ fn every_kept_difference_is_documented() -> Result<()> {
 }
 
 #[test]
+fn each_fault_of_stock_in_the_readme_has_a_case() -> Result<()> {
+    let readme = include_str!("../../../../README.md");
+    let section = readme
+        .split("\n## ")
+        .find(|it| it.starts_with("Faults of stock"));
+    let rows = section
+        .context("no such section")?
+        .lines()
+        .filter(|it| it.starts_with("| "));
+    let cases = own_cases()?;
+    for issue in rows
+        .skip(1)
+        .filter_map(|row| row.rsplit('|').nth(1))
+        .flat_map(|it| it.split(','))
+    {
+        let title = format!("stock-faults/{}-", issue.trim());
+        let shows_it =
+            |case: &Case| case.title().starts_with(&title) && case.shows_a_fault_of_stock();
+        assert!(cases.iter().any(shows_it), "{title}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_planted_difference_is_reported_and_stands() -> Result<()> {
     let cases = Case::parse("planted", "health: {steps: [{git: {Service/web: {}}}]}")?;
     let options = Options {

@@ -9,6 +9,7 @@ mod commands;
 mod commands_on_stock;
 mod confinement;
 mod deletion;
+mod deployed;
 mod differential;
 mod failures;
 mod hydrator;

@@ -101,9 +101,16 @@ impl Sources for Link {
         };
         Ok(Rendered {
             sources: vec![source],
-            may_have_changed: true,
+
             ..Rendered::default()
         })
+    }
+
+    async fn resolve(&self, _: &Render<'_>, _: usize) -> Option<String> {
+        let world = &self.world;
+        world.delay(1..=50).await;
+        let is_up = world.suffers(Trouble::RepoServerDown).is_none();
+        is_up.then(|| revision(world.state().git.head()))
     }
 
     fn render_deadline(&self) -> Duration {

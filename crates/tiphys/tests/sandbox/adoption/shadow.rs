@@ -21,12 +21,26 @@ fn the_shadow_agrees_without_writing_and_tells_a_disagreement_from_a_race() -> R
     argo.application("lost", &repo, "good", IN_CLUSTER, "default")
         .with(&json!({"spec": {"project": "absent"}}))
         .create()?;
+    // Stock finds this one Synced, though another Application tracks its object.
+    let marks = "labels: {app.kubernetes.io/instance: release}";
+    let moved = |more| {
+        format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: moved, namespace: default, {marks}{more}}}}}"
+        )
+    };
+    repo.commit([("moved/a.yaml", moved(""))])?;
+    argo.api().apply_yaml(&moved(
+        ", annotations: {argocd.argoproj.io/tracking-id: 'other:/ConfigMap:default/moved'}",
+    ))?;
+    argo.application("moved", &repo, "moved", IN_CLUSTER, "default")
+        .automated()
+        .create()?;
     let stock = stock(&argo)?;
     argo.sync("good", &json!({}))?;
     argo.sync("extra", &json!({}))?;
     repo.remove("extra/c.yaml")?;
     repo.commit_all()?;
-    for name in ["good", "extra", "broken", "lost"] {
+    for name in ["good", "extra", "broken", "lost", "moved"] {
         argo.refresh(name)?;
     }
 
@@ -54,10 +68,13 @@ fn the_shadow_agrees_without_writing_and_tells_a_disagreement_from_a_race() -> R
     let once = shadow.clone().arg("--once").spawn()?;
     assert!(once.wait_exit()?.success(), "{}", once.log());
     assert!(
-        once.log().contains("4 Applications: 4 agree, 0 disagree"),
+        once.log().contains("5 Applications: 5 agree, 0 disagree"),
         "{}",
         once.log()
     );
+    let intended = "argocd/moved /ConfigMap/default/moved Synced OutOfSync yes another Application";
+    let log = Vec::from_iter(once.log().split_whitespace().map(str::to_owned)).join(" ");
+    assert!(log.contains(intended), "{log}");
     let ours = renders()?;
     assert!(
         !ours.is_empty() && ours.iter().all(|key| !stocks_renders.contains(key)),
@@ -75,25 +92,25 @@ fn the_shadow_agrees_without_writing_and_tells_a_disagreement_from_a_race() -> R
             Ok(Some(report))
         })
     };
-    wait_for_counts([4, 0, 0])?;
+    wait_for_counts([5, 0, 0])?;
     stock.pause();
     let config_maps = argo.api().objects("v1", "ConfigMap", "default");
     config_maps.patch("good-a", &json!({"data": {"value": "2"}}))?;
-    wait_for_counts([3, 1, 0])?;
+    wait_for_counts([4, 1, 0])?;
     stock.resume();
-    wait_for_counts([4, 0, 0])?;
+    wait_for_counts([5, 0, 0])?;
 
     stock.kill();
     let mut resources = argo.applications().get("extra")?["status"]["resources"].take();
     resources[1]["requiresPruning"] = json!(false);
     argo.applications()
         .patch("extra", &json!({"status": {"resources": resources}}))?;
-    wait_for_counts([3, 1, 0])?;
+    wait_for_counts([4, 1, 0])?;
     argo.applications().patch(
         "extra",
         &json!({"status": {"reconciledAt": "2099-01-01T00:00:00Z"}}),
     )?;
-    let report = wait_for_counts([3, 0, 1])?;
+    let report = wait_for_counts([4, 0, 1])?;
     let difference = json!({"aspect": "prune", "subject": "/ConfigMap/default/extra-c", "stock": "kept", "tiphys": "pruned"});
     assert_eq!(
         report["applications"][0]["differences"],
