@@ -7,10 +7,11 @@ use tiphys_object::ParseError;
 use tiphys_ownership::Destination;
 use tiphys_sync::{Observation, Pair, Pause, Run, StepResult};
 
-use crate::compare::{Comparison, Purpose, Request, Role};
+use crate::compare::{Comparison, Failure, Purpose, Request, Role};
 use crate::definitions::Definitions;
 use crate::next::{Level, Next, Priority};
-use crate::{Config, Now, refresh};
+use crate::refresh::{self, RENDER_RETRY};
+use crate::{Config, Now};
 
 /// How long the owner of a new destination leaves the old one's owner to notice. It is longer than
 /// [`READ_VALIDITY`](tiphys_ownership::READ_VALIDITY).
@@ -28,6 +29,8 @@ pub struct Memory {
     unstored: Option<Box<Run>>,
     /// When the owner of the Application's previous destination can no longer be writing.
     alone_from: Option<Instant>,
+    /// Since when the repo-server has not answered the steps of this attempt.
+    unanswered_since: Option<Instant>,
 }
 
 impl Memory {
@@ -60,6 +63,38 @@ impl Memory {
             None if has_processor || run.is_terminating() => None,
             None => Some(wait_for_processor(run)),
         }
+    }
+
+    /// The wait that takes the place of a step, while the repo-server is away within its grace period.
+    /// Failing the attempt would run its hooks again. A person's sync that has done nothing yet fails
+    /// at once.
+    pub fn wait_for_repo_server(
+        &mut self,
+        run: &Run,
+        comparison: &Comparison,
+        config: &Config,
+        now: Now,
+    ) -> Option<StepResult> {
+        let since = self.unanswered_since.take().unwrap_or(now.instant);
+        let [
+            failure @ Failure::Render {
+                transient: true, ..
+            },
+        ] = &comparison.failures[..]
+        else {
+            return None;
+        };
+        let state = run.state();
+        let has_begun = state.sync_result.iter().any(|it| !it.resources.is_empty());
+        let is_patient =
+            (has_begun || state.operation.initiated_by.automated) && !run.is_terminating();
+        (is_patient && now.since(since) < config.repo_error_grace).then(|| {
+            self.unanswered_since = Some(since);
+            StepResult::Waiting {
+                message: format!("waiting for the repo-server: {failure}"),
+                pause: Pause::Watch(RENDER_RETRY),
+            }
+        })
     }
 
     pub fn handle_interrupted(&mut self, run: Run, now: Now) {

@@ -10,8 +10,8 @@ use tiphys_argocd::{
 
 use tiphys_object::ObjectKey;
 
-use crate::message;
 use crate::run::{self, until, until_next_minute};
+use crate::{message, outage};
 
 /// The retries of an automated sync whose policy names none.
 const DEFAULT_RETRY_LIMIT: i64 = 5;
@@ -143,8 +143,12 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
     let only_prunes = (resources.iter().filter(|resource| is_drifted(resource)))
         .all(|resource| resource.requires_pruning);
     let last = app.status.operation_state.as_ref();
-    // The hooks that a superseded sync left out are owed even if no object differs.
-    let is_owed = last.is_some_and(|last| last.message.starts_with(message::SUPERSEDED));
+    let rest = last.and_then(|last| outage::rest_after(last, input.now));
+    // The hooks that a sync left out when it was cut short are owed even if no object differs.
+    let is_owed = last.is_some_and(|last| {
+        let is_whole = (last.operation.sync.iter()).all(|sync| sync.resources.is_empty());
+        last.message.starts_with(message::SUPERSEDED) || rest.is_some() && is_whole
+    });
     let is_wanted = match app.status.sync.status {
         Some(SyncStatus::OutOfSync) => is_owed || policy.prunes() || !only_prunes,
         Some(SyncStatus::Synced) => is_owed,
@@ -152,6 +156,11 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
     };
     if app.operation.is_some() || app.metadata.is_deleting() || !is_wanted {
         return Decision::Nothing;
+    }
+    if let Some(rest) = rest.filter(|rest| !rest.is_zero())
+        && last.is_some_and(|last| aimed_at_the_same(app, last, input))
+    {
+        return Decision::Wait(rest);
     }
     if let Some(api) = input.undiscovered_api.filter(|_| only_prunes && !is_owed) {
         return Decision::Refuse(format!(
@@ -166,7 +175,7 @@ fn decide(app: &Application, input: AutoSyncInput) -> Decision {
     };
     let last = last.filter(|last| !is_unfinished(last) && !is_owed);
     if let Some(last) = last.filter(|last| aimed_at_the_same(app, last, input)) {
-        if last.phase != OperationPhase::Succeeded && !is_partial(last) {
+        if last.phase != OperationPhase::Succeeded && !is_partial(last) && rest.is_none() {
             let revisions = last_attempt(app)
                 .map(|it| it.revisions.join(" "))
                 .unwrap_or_default();

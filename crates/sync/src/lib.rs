@@ -12,6 +12,7 @@ mod finalizers;
 mod gate;
 mod message;
 mod needs;
+mod outage;
 mod reprieve;
 mod request;
 mod run;

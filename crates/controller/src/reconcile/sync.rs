@@ -178,6 +178,11 @@ async fn carry_out<O: Outside>(
     };
     let (request, commits) = (request(run), &mut memory.refresh.commits);
     let comparison = compare_visibly(env, owned, scope, run, &request, &mut memory.memo).await?;
+    if let Some(waiting) =
+        (memory.operation).wait_for_repo_server(run, &comparison, env.config(), env.now())
+    {
+        return Ok(Some(waiting));
+    }
     commits.handle_compared(&app, &request, &comparison);
     let newer = commits.newer_than(&request, &comparison);
     let reprieves = reprieves(env, &app, scope, run, &comparison).await?;

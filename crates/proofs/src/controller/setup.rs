@@ -90,4 +90,6 @@ pub enum Bug {
     MarksAreLost,
     /// The repo-server never resolves a branch a second time.
     BranchNeverMoves,
+    /// The watch of the Secrets ends after its list.
+    WatchEnds,
 }

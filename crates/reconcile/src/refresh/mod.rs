@@ -27,7 +27,7 @@ use crate::prune::{self, Review};
 use crate::{Config, Now, Scope};
 
 /// How often, on average, a repo-server that does not answer is tried again.
-const RENDER_RETRY: Duration = Duration::from_secs(10);
+pub(crate) const RENDER_RETRY: Duration = Duration::from_secs(10);
 
 /// What the owner keeps from one refresh to the next.
 #[derive(Default)]

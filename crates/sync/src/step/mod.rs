@@ -201,7 +201,10 @@ impl<'a> Step<'a> {
         }
     }
 
-    pub fn handle_reply(&mut self, request: &Request, reply: Reply) {
+    pub fn handle_reply(&mut self, request: &Request, mut reply: Reply) {
+        if self.run.state.operation.initiated_by.automated {
+            crate::outage::note_if_unanswered(&mut reply);
+        }
         let Some(task) = self.tasks.get_mut(request.subject) else {
             return;
         };

@@ -41,10 +41,12 @@ impl Sources for Link {
     ) -> BoxStream<'static, Heard<T>> {
         let (resource, world) = (collection.resource.plural, self.world.clone());
         let listed = resource.clone();
+        let ends = world.setup.bug == Some(Bug::WatchEnds) && resource == "secrets";
         let followed = self.follow(
             move |state| &state.hub.collection(&resource).feed,
             move |state| list(state, &listed),
         );
+        let followed = followed.take(if ends { 1 } else { usize::MAX });
         let events = followed.flat_map(move |followed| match followed {
             Followed::Event(event) => iter(vec![event]),
             Followed::Broken(error) => iter(vec![WatchEvent::Failed(error)]),

@@ -4,6 +4,7 @@ mod availability;
 mod commits;
 mod listing;
 mod load;
+mod outages;
 mod prunes;
 mod seeded;
 mod sharing;

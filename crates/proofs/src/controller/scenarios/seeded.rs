@@ -42,3 +42,11 @@ fn a_commit_that_never_deploys_is_found() {
         )
     });
 }
+
+#[test]
+fn a_replica_does_not_outlive_a_watch_of_the_hub() {
+    check(
+        Bug::WatchEnds,
+        |it| matches!(it, Violation::Died(cause) if cause.contains("secrets")),
+    );
+}

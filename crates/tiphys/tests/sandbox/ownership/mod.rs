@@ -1,5 +1,6 @@
 //! Ownership on real processes, judged from the API server's audit log and not from our reports.
 
+mod busy;
 mod chaos;
 mod containment;
 mod failover;

@@ -1,0 +1,36 @@
+//! Outages in the middle of an automated sync.
+
+use crate::controller::judge::{Tally, Violation};
+use crate::controller::manifests::{Policy, application, config_map, hook};
+use crate::controller::setup::{Setup, Trouble, seconds};
+use crate::controller::simulation::run;
+
+/// The trouble begins while the PreSync hook runs, and the only replica is replaced.
+fn amid_a_sync(trouble: Trouble, lasts: u64) -> Result<Tally, Violation> {
+    let setup = Setup {
+        replicas: 1,
+        ..Setup::default()
+    };
+    run(setup, async |simulation| {
+        let maps = (0..20).map(|it| config_map(&format!("map-{it}"), ""));
+        simulation.commit([("shop", maps.chain([hook("migrate", "PreSync")]).collect())]);
+        simulation.create(application("shop", 0, Policy::Automated));
+        simulation.pass(seconds(2)).await?;
+        simulation.suffer(trouble, seconds(lasts));
+        simulation.restart(0);
+        simulation.settle(seconds(200)).await.map(drop)
+    })
+}
+
+#[test]
+fn a_commit_deploys_after_an_outage_that_outlasts_every_retry() -> Result<(), Violation> {
+    amid_a_sync(Trouble::ClusterDown(0), 600)?;
+    amid_a_sync(Trouble::RepliesLost(0), 600)?;
+    amid_a_sync(Trouble::RepoServerDown, 1_800).map(drop)
+}
+
+#[test]
+fn a_successor_waits_for_the_repo_server_and_runs_no_hook_again() -> Result<(), Violation> {
+    assert_eq!(amid_a_sync(Trouble::RepoServerDown, 60)?.hooks, 1);
+    Ok(())
+}
