@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
-    Application, Condition, ConditionType, Freshness, Time, Trigger, VALIDATION_CONDITIONS,
+    Application, Condition, ConditionType, Freshness, SyncStatus, Time, Trigger,
+    VALIDATION_CONDITIONS,
 };
 use tiphys_sync::{AutoSync, AutoSyncInput, auto_sync, match_hook_finalizers};
 use tiphys_tree::Tree;
@@ -155,9 +156,12 @@ impl Refresh {
             hard: false,
             may_go_unrecorded: false,
         };
+        // The last render keeps a verdict current. It must not bring back one that was given up.
+        let has_verdict = self.compared.status.sync.status != Some(SyncStatus::Unknown);
+        let may_look = retry.is_some() && level == Level::Target && has_render && has_verdict;
         Weighed::Postpone {
             next: Next::refresh_after(retry.map_or(grace_left, |it| it.min(grace_left)), level),
-            meanwhile: (retry.is_some() && level == Level::Target && has_render).then_some(live),
+            meanwhile: may_look.then_some(live),
         }
     }
 

@@ -34,3 +34,17 @@ fn a_successor_waits_for_the_repo_server_and_runs_no_hook_again() -> Result<(), 
     assert_eq!(amid_a_sync(Trouble::RepoServerDown, 60)?.hooks, 1);
     Ok(())
 }
+
+#[test]
+fn the_last_render_does_not_turn_a_stale_status_green_again() -> Result<(), Violation> {
+    let mut setup = Setup::default();
+    setup.config.repo_error_grace = seconds(3_600);
+    let told = run(setup, async |simulation| {
+        simulation.commit([("shop", vec![config_map("a", "")])]);
+        simulation.create(application("shop", 0, Policy::Automated));
+        simulation.settle(seconds(10)).await?;
+        simulation.suffer(Trouble::RepoServerDown, seconds(600));
+        simulation.settle(seconds(20)).await.map(drop)
+    });
+    told.map(drop)
+}
