@@ -105,6 +105,9 @@ causes! {
     Error "error-condition" Blocked "the controller reports an error"
         "It is tried again at the next check."
         "Fix what the condition names.";
+    DeletionHeld "deletion-held" Blocked "some of its objects are held back from deletion"
+        "They stay until the reason has gone, or somebody confirms."
+        "Look at `argocd app diff APP`, and do as the condition says.";
     StuckDeletion "stuck-deletion" Blocked "its deletion does not finish"
         "The controller keeps trying, and removes its finalizers when the objects are gone."
         "Fix what holds the objects. Removing the Application's finalizers ends it, and leaves them behind.";
@@ -155,6 +158,8 @@ causes! {
         "A replica takes it within seconds." "";
     Unchecked "unchecked" Progressing "it awaits its first check" "" "";
     Deleting "deleting" Progressing "it is being deleted" "" "";
+    DeletionPutOff "deletion-put-off" Progressing "its deletions wait to learn what other Applications want"
+        "They go ahead when that is known, or after five minutes." "";
     Retrying "retrying" Progressing "its sync has failed, and is being retried"
         "The sync is retried until its retry limit." "";
     SyncEnded "sync-ended" Progressing "its last sync ended with an error"

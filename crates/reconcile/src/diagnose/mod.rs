@@ -19,7 +19,7 @@ use tiphys_argocd::{
 };
 use tiphys_object::Redacted;
 use tiphys_ownership::Destination;
-use tiphys_sync::SelfHeal;
+use tiphys_sync::{HoldKind, SelfHeal};
 
 pub use self::cause::{Cause, State, Words};
 pub use self::group::{Group, group};
@@ -275,6 +275,9 @@ impl Case<'_> {
             .details
             .deleted_at
             .filter(|_| self.app.operation.is_none())?;
+        if let Some(held) = self.hold() {
+            return Some(held);
+        }
         let found = match self.condition(ConditionType::DeletionError) {
             Some(error) => found(Cause::StuckDeletion, since).with(&error.message),
             None if self.is_stuck(since) => found(Cause::StuckDeletion, since),
@@ -369,8 +372,21 @@ impl Case<'_> {
             return Some(found.with(&failure.message).with_all(&failure.tasks));
         }
         let shared = self.condition(ConditionType::SharedResourceWarning);
-        (refusal.map(|it| Found::of(Cause::SyncRefused, it)))
+        self.hold()
+            .or(refusal.map(|it| Found::of(Cause::SyncRefused, it)))
             .or(shared.map(|it| Found::of(Cause::SharedObject, it)))
+    }
+
+    /// Holds borrow stock's types of condition, and are told by their words.
+    fn hold(&self) -> Option<Found> {
+        let holds = self.app.conditions.iter().filter_map(|condition| {
+            let cause = match HoldKind::of_message(&condition.message)? {
+                HoldKind::Unknown => Cause::DeletionPutOff,
+                HoldKind::InUse | HoldKind::Limit => Cause::DeletionHeld,
+            };
+            Some(Found::of(cause, condition))
+        });
+        holds.min_by_key(|it| it.cause)
     }
 
     fn difference(&self) -> Option<Found> {

@@ -327,6 +327,34 @@ fn a_failed_hydration_is_not_hidden_by_the_green_of_the_last() {
 }
 
 #[test]
+fn a_held_deletion_is_not_taken_for_a_fight_or_a_fault() {
+    let deleted = json!({"metadata": {"deletionTimestamp": ago(5)}});
+    for (message, cause) in [
+        ("Not yet known to be unused: a", Cause::DeletionPutOff),
+        ("Still in use: a", Cause::DeletionHeld),
+    ] {
+        check(
+            &[&out_of_sync(), &condition("SharedResourceWarning", message)],
+            cause,
+            message,
+        );
+        check(
+            &[&deleted, &condition("DeletionError", message)],
+            cause,
+            message,
+        );
+    }
+    check(
+        &[
+            &out_of_sync(),
+            &condition("SyncError", "Over the prune limit: 9"),
+        ],
+        Cause::DeletionHeld,
+        "",
+    );
+}
+
+#[test]
 fn a_deletion_names_its_finalizers() {
     let deleted = |seconds| json!({"metadata": {"deletionTimestamp": ago(seconds), "finalizers": ["a.io/b"]}});
     check(&[&deleted(5)], Cause::Deleting, "a.io/b");
