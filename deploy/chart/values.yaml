@@ -33,7 +33,7 @@ extraVolumes: []
 extraVolumeMounts: []
 
 argocd:
-  # Needed only if the pods of Argo CD do not tell it.
+  # Overrides the version that the repo-server reports.
   version: ""
   # Each key may be absent. The official chart's externalRedis keeps the password in redis-password.
   redisSecret:

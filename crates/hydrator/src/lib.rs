@@ -18,5 +18,5 @@ pub use commit::{commit_message, readme_template, without_tracking};
 pub use faults::{Failure, admit};
 pub use group::{Branch, Group, Member, destination};
 pub use need::Need;
-pub use status::{Run, awaited_promotion, idle_warning, note_compared, take_request};
+pub use status::{Run, awaited_promotion, note_compared, set_warning, take_request};
 pub use template::{TemplateError, check_template};

@@ -1,4 +1,4 @@
-//! What a branch's owner writes into its members: `status.sourceHydrator` and four annotations.
+//! What a branch's owner writes into its members: `status.sourceHydrator`, a warning and annotations.
 
 use std::time::Duration;
 
@@ -36,15 +36,29 @@ pub fn note_compared(app: &mut Application, dry_sha: &str) {
     }
 }
 
-/// The condition of an Application with a `sourceHydrator` while the hydrator is off.
-pub fn idle_warning(app: &Application, is_enabled: bool) -> Option<Condition> {
-    (app.spec.source_hydrator.is_some() && !is_enabled).then(|| {
-        Condition::new(
-            ConditionType::HydrationWarning,
+/// Says in a condition if dry commits do not arrive, which neither colour of the status shows.
+pub fn set_warning(app: &mut Application, is_enabled: bool, now: Time) {
+    let operation = app
+        .status
+        .source_hydrator
+        .as_ref()
+        .and_then(|it| it.current_operation.as_ref());
+    let message = match operation.and_then(|it| it.phase) {
+        _ if app.spec.source_hydrator.is_none() => None,
+        _ if !is_enabled => Some(
             "Nothing hydrates this Application, so commits to its dry source are not deployed. \
              Set hydrator.enabled in argocd-cmd-params-cm, and restart the controller",
-        )
-    })
+        ),
+        Some(HydrationPhase::Failed) => Some(
+            "The last hydration failed, so commits to the dry source are not deployed. \
+             The cause is in status.sourceHydrator.currentOperation.message",
+        ),
+        // A retry is no news.
+        Some(HydrationPhase::Hydrating) => return,
+        Some(HydrationPhase::Hydrated) | None => None,
+    };
+    let warning = message.map(|message| Condition::new(ConditionType::HydrationWarning, message));
+    (app.status).replace_conditions(&[ConditionType::HydrationWarning], warning, now);
 }
 
 /// What to add to the error of a render whose folder is still only in the branch of `hydrateTo`.
@@ -110,6 +124,7 @@ impl Run {
             source_hydrator: member.spec.clone(),
         });
         note_compared(app, dry_sha);
+        set_warning(app, true, now);
         if doubt_of(app).is_some_and(|until| until <= self.started_at) {
             app.metadata.annotations.remove(IN_DOUBT);
         }
@@ -129,6 +144,7 @@ impl Run {
         operation.finished_at = Some(now);
         operation.dry_sha.clone_from(&failure.dry_sha);
         operation.message = failure.message_for(member);
+        set_warning(app, true, now);
         if failure.may_have_pushed {
             doubt(app, now);
         }

@@ -116,6 +116,17 @@ fn a_failure_is_retried_after_two_minutes_or_on_request_or_for_a_new_commit() {
 }
 
 #[test]
+fn a_warning_stands_from_a_failure_through_its_retry_to_a_success() {
+    let warns = |member: &Member| {
+        let refreshed = edited(member, |app| set_warning(app, true, at(9)));
+        assert_eq!(&refreshed, member);
+        !member.app.status.conditions.is_empty()
+    };
+    let broken = failed(&member("a", "a"), Failure::of_all("no"));
+    assert!(warns(&broken) && warns(&started(&broken, 1)) && !warns(&hydrated(&broken, "1", 1)));
+}
+
+#[test]
 fn a_request_is_taken_at_the_start_so_that_a_later_one_stays() {
     let member = asking(&member("a", "a"));
     let running = started(&member, 0);

@@ -448,6 +448,33 @@ fn a_sync_overruns_only_if_it_began_in_time_and_every_blocking_window_agrees() {
 }
 
 #[test]
+fn a_global_projects_accounts_come_after_a_projects_own() {
+    let with_account = |name: &str, namespace: &str| {
+        let account = json!({"server": "*", "namespace": namespace, "defaultServiceAccount": name});
+        stored(
+            name,
+            json!({}),
+            json!({"destinationServiceAccounts": [account]}),
+        )
+    };
+    let mut merged = with_account("own", "x");
+    merged.spec.inherit(&with_account("global", "*").spec);
+    let user = |namespace| {
+        let app = app("argocd", json!({"destination": {"namespace": namespace}}));
+        Project::alone(merged.clone())
+            .service_account(&app, &cluster("a"))
+            .unwrap()
+    };
+    assert_eq!(
+        [user("x"), user("y")],
+        [
+            "system:serviceaccount:x:own",
+            "system:serviceaccount:y:global"
+        ]
+    );
+}
+
+#[test]
 fn only_a_missing_account_falls_back_and_only_when_not_enforced() {
     let project = project(json!({"destinationServiceAccounts": [
         {"server": "https://b", "namespace": "*", "defaultServiceAccount": "*"},

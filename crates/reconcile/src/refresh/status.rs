@@ -99,9 +99,7 @@ pub(super) fn set_comparison(
     now: Time,
 ) {
     answer_request(app);
-    let idle = tiphys_hydrator::idle_warning(app, config.hydrator_enabled);
-    app.status
-        .replace_conditions(&[ConditionType::HydrationWarning], idle, now);
+    tiphys_hydrator::set_warning(app, config.hydrator_enabled, now);
     let status = &mut app.status;
     status.sync = SyncState {
         status: Some(comparison.sync),

@@ -237,6 +237,27 @@ async fn a_commit_is_rendered_whether_the_paths_call_is_answered_blank_or_refuse
 }
 
 #[tokio::test]
+async fn the_only_source_of_a_list_may_lend_files_to_itself() -> Result<()> {
+    let stock = plaintext()?;
+    let repository = stock.repository(&[
+        ("c/Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}"),
+        (
+            "c/templates/a.yaml",
+            "{apiVersion: v1, kind: Pod, metadata: {name: {{ .Values.name }} }}",
+        ),
+        ("v.yaml", "name: wanted"),
+    ])?;
+    let source = json!({"repoURL": repository.url(), "path": "c", "ref": "own", "helm": {"valueFiles": ["$own/v.yaml"]}});
+    let rendered = render_plain(
+        &client(stock.server.address())?,
+        &json!({"spec": {"sources": [source]}}),
+    )
+    .await?;
+    assert!(rendered.sources[0].manifests[0].contains(r#""name":"wanted""#));
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_old_version_whose_defaults_differ_renders_nothing() -> Result<()> {
     let stock = plaintext()?;
     let old = Proxy::to(stock.server.address(), |call| match call.method() {

@@ -189,12 +189,24 @@ fn the_chart_lets_tiphys_in_and_shuts_nobody_out() -> Result<()> {
         (
             "all guarded",
             "redis",
-            vec![guard("redis"), guard("repo-server"), guard("server")],
+            vec![
+                guard("redis"),
+                guard("repo-server"),
+                guard("commit-server"),
+                guard("server"),
+            ],
         ),
         ("HAProxy unguarded", haproxy, vec![guard("repo-server")]),
         ("all denied", haproxy, vec![deny_all, guard(haproxy)]),
     ] {
-        let workloads = ["server", "application-controller", "repo-server", redis].map(workload);
+        let workloads = [
+            "server",
+            "application-controller",
+            "repo-server",
+            "commit-server",
+            redis,
+        ]
+        .map(workload);
         check(label, &[&workloads[..], &policies].concat())?;
     }
     Ok(())

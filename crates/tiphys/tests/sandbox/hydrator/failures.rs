@@ -50,6 +50,10 @@ fn a_failure_pushes_nothing_and_is_retried() -> Result<()> {
     )?;
     assert_eq!(operation(&failed)["drySHA"], *second);
     assert_eq!(
+        failed["status"]["conditions"][0]["type"],
+        "HydrationWarning"
+    );
+    assert_eq!(
         failed["status"]["sourceHydrator"]["lastSuccessfulOperation"]["hydratedSHA"],
         *tip
     );

@@ -88,11 +88,11 @@ fn a_group_moves_together_on_request_and_rests_otherwise() -> Result<()> {
     // With the flag off the branch is still synced, and the Application says what is missing.
     controller.stop()?;
     let calls = bench.calls_for("env").len();
-    let _off = bench
+    let off = bench
         .controller(&tiphys())
         .arg("--hydrator-enabled=false")
         .start()?;
-    bench.commit(&["a"], "7")?;
+    let seventh = bench.commit(&["a"], "7")?;
     bench.ask("a")?;
     argo.api()
         .objects("v1", "ConfigMap", &bench.namespace)
@@ -105,6 +105,13 @@ fn a_group_moves_together_on_request_and_rests_otherwise() -> Result<()> {
     );
     bench.deployed("a", "6")?;
     assert_eq!(bench.calls_for("env").len(), calls);
+
+    // An owner takes a request and dies. The next one finds the commit all the same.
+    off.stop()?;
+    bench.annotate("a", HYDRATE, Value::Null)?;
+    let _next = bench.start()?;
+    bench.hydrated("a", &seventh)?;
+    assert!(argo.refresh("a")?["status"]["conditions"].is_null());
     Ok(())
 }
 
