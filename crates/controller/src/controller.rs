@@ -49,7 +49,7 @@ impl Controller {
         let servers = Servers::read_only(&edges)?.observed(&metrics);
         let repo_server = servers.repo_server().clone();
         let servers = servers.with_writers(&edges, redis.clone(), config.tree_part_size)?;
-        let fleet = Fleet::start(edges.fleet.clone(), &edges.hub).await?;
+        let fleet = Fleet::start(edges.fleet.clone(), &edges.hub, &std::env::temp_dir()).await?;
         let hub = Hub::read(&servers, &config, scripts, Some(host)).await?;
         // Without their Leases, the other replicas' pods could be taken for stock's for a moment.
         let mut views = fleet.views();

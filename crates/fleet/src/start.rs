@@ -1,5 +1,6 @@
 //! Checks that this replica can take part, and starts the protocol's thread.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -49,16 +50,20 @@ pub enum StartError {
 impl Fleet {
     /// Joins in the background. An unreachable hub is no error: the replica keeps trying.
     /// Call it before the hub is read, so that other replicas can tell this pod from stock's.
-    pub async fn start(config: Config, hub: &ConnectionConfig) -> Result<Self, StartError> {
+    /// `scratch` is a folder that the next process in this pod will see too.
+    pub async fn start(
+        config: Config,
+        hub: &ConnectionConfig,
+        scratch: &Path,
+    ) -> Result<Self, StartError> {
         let settings = settings(&config, &HubStore::new(hub)?.leases).await?;
         let id = ReplicaId(getrandom::u64().map_err(StartError::Random)?);
         let (count, count_reader) = watch::channel(settings.shard_count);
-        let folder = std::env::temp_dir();
-        let lock = ProcessLock::take(&folder, &config.host).inspect_err(|error| {
+        let lock = ProcessLock::take(scratch, &config.host).inspect_err(|error| {
             info!(
                 "Could not lock a file in {} ({error}), so a restart after a crash waits out the \
                  old Lease",
-                folder.display()
+                scratch.display()
             );
         });
         let identity = Identity {

@@ -1,5 +1,6 @@
 //! The driver against a real API server. The protocol's corner cases are the simulator's job.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use tiphys_client::{Connection, ConnectionConfig, Overrides};
@@ -16,6 +17,7 @@ struct Hub {
     runtime: Runtime,
     cluster: Cluster,
     config: ConnectionConfig,
+    scratch: PathBuf,
     clusters: usize,
 }
 
@@ -48,6 +50,7 @@ impl Hub {
         })?;
         Ok(Self {
             runtime: Runtime::new()?,
+            scratch: cluster.sandbox().new_folder(namespace)?,
             cluster,
             config,
             clusters,
@@ -72,7 +75,7 @@ impl Hub {
     }
 
     fn start(&self, config: Config) -> Result<Fleet, StartError> {
-        (self.runtime).block_on(Fleet::start(config, &self.config))
+        (self.runtime).block_on(Fleet::start(config, &self.config, &self.scratch))
     }
 
     fn join(&self, config: Config) -> Result<Fleet> {
