@@ -64,6 +64,7 @@ impl Controller {
             hub: Connection::new(&edges.hub)?,
             repo_server: repo_server.clone(),
             commit_server: CommitServer::new(&edges.commit_server),
+            tried: main_loop.tried_branches(),
             metrics: metrics.clone(),
         };
         let vitals = Vitals {

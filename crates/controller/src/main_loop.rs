@@ -21,6 +21,7 @@ use crate::caches::Caches;
 use crate::duties;
 use crate::error::Died;
 use crate::hub::{Hub, HubChange};
+use crate::hydrator::TriedBranches;
 use crate::metrics::Metrics;
 use crate::outside::{Cluster, Outside};
 use crate::reconcile::{self, Env, Events, Memory, Reconciled, Services};
@@ -47,6 +48,7 @@ pub struct MainLoop<O: Outside> {
     warming: BTreeMap<Destination, Vec<Slice>>,
     snapshot: LatestSnapshot<O::Cluster>,
     reviews: watch::Sender<()>,
+    tried_branches: TriedBranches,
 
     needs_review: bool,
     may_review_at: Instant,
@@ -108,6 +110,7 @@ impl<O: Outside> MainLoop<O> {
             queue: Default::default(),
             stalled_for: Duration::ZERO,
             is_in_touch: true,
+            is_held: false,
         }));
         let schedule = Schedule::new(&config, applications.clone(), now);
         let (events, pending_events) = Events::new();
@@ -133,6 +136,7 @@ impl<O: Outside> MainLoop<O> {
             warming: BTreeMap::new(),
             snapshot: snapshot.clone(),
             reviews: watch::Sender::new(()),
+            tried_branches: TriedBranches::default(),
             needs_review: true,
             may_review_at: now,
             report_at: now,
@@ -194,6 +198,10 @@ impl<O: Outside> MainLoop<O> {
         self.reviews.subscribe()
     }
 
+    pub(crate) fn tried_branches(&self) -> TriedBranches {
+        self.tried_branches.clone()
+    }
+
     fn now(&self) -> Instant {
         self.services.outside.now().instant
     }
@@ -213,6 +221,8 @@ impl<O: Outside> MainLoop<O> {
         // At once, so that no work starts between the wait and standing aside.
         if self.stock.stock_pods != old.stock_pods {
             self.review();
+        } else if self.stock.wait_until != old.wait_until {
+            self.publish_snapshot();
         }
     }
 
@@ -349,7 +359,9 @@ impl<O: Outside> MainLoop<O> {
             self.fleet.report_progress();
         }
         if !self.needs_review {
-            for (destination, slices) in self.schedule.newly_reconciled(&self.holdings) {
+            let mut reconciled = self.schedule.newly_reconciled(&self.holdings);
+            (self.tried_branches).withhold(&mut reconciled, &self.assignments);
+            for (destination, slices) in reconciled {
                 self.fleet.report_reconciled(&destination, slices);
             }
         }
@@ -368,6 +380,7 @@ impl<O: Outside> MainLoop<O> {
             queue,
             stalled_for: self.services.progress.lock().stalled_for(queue, now),
             is_in_touch: self.hub.deaf_since().is_none(),
+            is_held: self.work_held_until().is_some(),
         }));
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Snapshot<C> {
     pub stalled_for: Duration,
     /// Whether every watch of the hub works.
     pub is_in_touch: bool,
+    /// Whether no work may start, because a pod may be stock's.
+    pub is_held: bool,
 }
 
 impl<C: Cluster> Snapshot<C> {

@@ -3,6 +3,7 @@
 
 mod members;
 mod run;
+mod tried;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+pub(crate) use self::tried::TriedBranches;
 use self::turn::{Memory, Turn};
 use crate::metrics::Metrics;
 use crate::snapshot::LatestSnapshot;
@@ -42,6 +44,7 @@ pub(crate) struct Hydrator {
     pub hub: Connection,
     pub repo_server: RepoServer,
     pub commit_server: CommitServer,
+    pub tried: TriedBranches,
     pub metrics: Arc<Metrics>,
 }
 
@@ -88,6 +91,7 @@ impl Hydrator {
             branches.retain(|branch, resting| {
                 resting.is_none() || assignments.branches.contains_key(branch)
             });
+            this.tried.keep_only(&assignments);
             let mut line = Vec::new();
             for (branch, members) in &assignments.branches {
                 let resting = branches
@@ -146,6 +150,7 @@ impl Hydrator {
             .await
         };
         let outcome = AssertUnwindSafe(turn).catch_unwind().await;
+        self.tried.insert(branch.clone());
         let longer = (resting.backoff * 2).clamp(Duration::from_secs(2), LONGEST_BACKOFF);
         let (wait, backoff) = match outcome {
             Ok(Ok(wait)) => (wait, Duration::ZERO),

@@ -17,6 +17,8 @@ use super::{DAY, Hydrator};
 
 /// How soon a check that got no answer is repeated, and how often a doubted branch is looked at.
 const SOON: Duration = Duration::from_secs(5);
+/// A new pod usually shows within this time that it is not stock's.
+const HELD: Duration = Duration::from_secs(1);
 
 /// What the owner keeps between turns. All of it can be lost: the next owner checks at once.
 #[derive(Default)]
@@ -43,6 +45,9 @@ impl Turn<'_> {
         // Work from a stale picture could push what a member no longer wants.
         if !snapshot.is_in_touch || snapshot.assignments.definitions.settings_problem.is_some() {
             return Ok(SOON);
+        }
+        if snapshot.is_held {
+            return Ok(HELD);
         }
         drop(snapshot);
         let is_check_due = self.memory.check_at.is_none_or(|at| at <= Instant::now());

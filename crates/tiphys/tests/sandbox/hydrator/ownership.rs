@@ -1,8 +1,11 @@
 //! A branch has one owner, whoever owns its members.
 
+use std::time::Duration;
+
 use tiphys_sandbox::fleet::{Replicas, Workload};
 
 use super::*;
+use crate::support::create_pod;
 
 fn branch_owner(replicas: &Replicas) -> Result<usize> {
     wait_for("the branch has an owner", || {
@@ -148,4 +151,70 @@ fn a_canary_hydrates_only_branches_that_are_wholly_adopted_and_a_shadow_none() -
     assert!(operation(&shared).is_null() && bench.calls_for("theirs").is_empty());
     assert_eq!(shared["metadata"]["annotations"][HYDRATE], "normal");
     Ok(())
+}
+
+/// The one slice of the branches, or else that of the cluster. Null while there is no such record.
+fn slice(argo: &Argo, of_branches: bool) -> Result<Value> {
+    let leases = argo.leases().list()?;
+    let records = leases
+        .iter()
+        .map(|it| &it["metadata"]["annotations"]["tiphys/record"]);
+    let mut records = records.filter_map(Value::as_str);
+    let record = records.find(|it| it.contains("(hydrator)") == of_branches);
+    Ok(record.unwrap_or("null").parse::<Value>()?["slices"][0].clone())
+}
+
+/// The test plays the poison: it kills each owner in its first run.
+#[test]
+fn a_branch_that_no_owner_gets_through_is_quarantined_alone() -> Result<()> {
+    let bench = Bench::new("poison-branch")?;
+    let argo = &bench.argo;
+    let dry_sha = bench.commit(&["a"], "1")?;
+    let controller = bench.start()?;
+    bench.hold("env", || bench.member("a", "env").create())?;
+    for strikes in 0..2 {
+        wait_until("the Application to have been reconciled", || {
+            Ok(slice(argo, false)?["reconciled"] == true)
+        })?;
+        assert_eq!(slice(argo, true)?["strikes"], strikes);
+        bench.hold("env", || controller.restart().map(|()| Value::Null))?;
+    }
+    assert_eq!(slice(argo, true)?["strikes"], 2);
+    assert_eq!(slice(argo, false)?["strikes"], 0);
+
+    bench.release()?;
+    wait_until("a retry to get through", || {
+        Ok(slice(argo, true)?["strikes"] == 0 && bench.calls.lock().under_way.is_empty())
+    })?;
+    // The calls that were held have raced each other, so the retry may have been rejected.
+    bench.ask("a")?;
+    bench.hydrated("a", &dry_sha).map(drop)
+}
+
+#[test]
+fn nothing_is_pushed_from_the_moment_that_a_pod_may_be_stocks() -> Result<()> {
+    let bench = Bench::new("stock-arrives")?;
+    let argo = &bench.argo;
+    let first = bench.commit(&["a"], "1")?;
+    bench.member("a", "env").create()?;
+    let controller = bench.start()?;
+    bench.hydrated("a", &first)?;
+
+    let second = bench.commit(&["a"], "2")?;
+    create_pod(argo, "stock-0", "argocd-application-controller", "any:1")?;
+    // Pods arrive by a watch of their own.
+    std::thread::sleep(Duration::from_secs(3));
+    let calls = bench.calls_for("env").len();
+    bench.ask("a")?;
+    wait_until("it stands aside", || {
+        Ok(controller
+            .get("/metrics")?
+            .body
+            .contains("tiphys_standby 1"))
+    })?;
+    assert_eq!(bench.calls_for("env").len(), calls);
+
+    let pods = argo.api().objects("v1", "Pod", argo.namespace());
+    pods.delete("stock-0")?;
+    bench.hydrated("a", &second).map(drop)
 }

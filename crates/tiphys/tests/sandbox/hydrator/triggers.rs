@@ -173,6 +173,20 @@ fn dry_commits_are_found_unasked_and_staged_or_sent_elsewhere() -> Result<()> {
         app["status"]["sourceHydrator"]["lastComparedDryRevision"] == *second
     })?;
     assert_eq!(operation(&app)["drySHA"], *first);
-    bench.commit(&["watching"], "3")?;
-    bench.deployed("watching", "3").map(drop)
+    let third = bench.commit(&["watching"], "3")?;
+    bench.deployed("watching", "3")?;
+
+    // Checks that find nothing new call nobody and store nothing.
+    for name in ["watching", "staged", "elsewhere"] {
+        bench.hydrated(name, &third)?;
+    }
+    let traces = || {
+        let apps = argo.applications().list()?;
+        let stored = apps.iter().map(|it| it["status"]["sourceHydrator"].clone());
+        Result::<_>::Ok((Vec::from_iter(stored), bench.calls.lock().received.len()))
+    };
+    let before = traces()?;
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    assert_eq!(traces()?, before);
+    Ok(())
 }
