@@ -37,6 +37,8 @@ pub enum Trouble {
     LeasesForbidden,
     /// New watches get no answer, not even headers.
     SilentWatches,
+    /// Jobs are created, but the replies are lost.
+    JobsUnanswered,
 }
 
 /// A loopback server that leads to one sandbox cluster. Clones share it, and it closes with the last.
@@ -117,6 +119,8 @@ async fn answer(request: Request<Incoming>, route: Arc<Route>) -> Result<Answer>
     let path = head.uri.path_and_query().map_or("", |it| it.as_str());
     let is_write = head.method != Method::GET && !path.ends_with("reviews");
     let trouble = *route.trouble.lock();
+    let creates_job = head.method == Method::POST && head.uri.path().ends_with("/jobs");
+    let loses_reply = trouble == Trouble::JobsUnanswered && creates_job && !path.contains("dryRun");
     match trouble {
         Trouble::SlowWrites(delay) if is_write => tokio::time::sleep(delay).await,
         Trouble::Throttled(percent) if fastrand::u8(..100) < percent => {
@@ -133,6 +137,7 @@ async fn answer(request: Request<Incoming>, route: Arc<Route>) -> Result<Answer>
         .client
         .open(Request::from_parts(head, body.into()))
         .await?;
+    anyhow::ensure!(!loses_reply, "the reply is lost");
     Ok(response.map(Either::Left))
 }
 

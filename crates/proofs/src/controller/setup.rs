@@ -70,6 +70,12 @@ pub enum Trouble {
     ClusterDown(usize),
     /// The cluster carries out some writes without answering.
     RepliesLost(usize),
+    /// The cluster carries out every create without answering.
+    CreatesUnanswered(usize),
+    /// The cluster's watches stay open and tell nothing.
+    WatchesSilent(usize),
+    /// An API group of the cluster has no backend.
+    ApiDown(usize),
     RepoServerDown,
     /// The replica's renders hang, past their deadline.
     Wedged(usize),

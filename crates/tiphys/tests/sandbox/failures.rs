@@ -1,6 +1,7 @@
 //! One failure stays small, and everything recovers without being asked.
 
 mod clusters;
+mod retries;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -25,6 +25,9 @@ use super::link::{Link, unreachable};
 use super::view::View;
 use crate::controller::setup::{Bug, Trouble, seconds};
 
+/// The group that [`Trouble::ApiDown`] concerns.
+const AGGREGATED: &str = "aggregated.example";
+
 static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
     let resources = [
         Resource::config_maps(),
@@ -110,7 +113,9 @@ impl Shared {
                 });
                 (self.sink)(Change::Availability);
             }
-            self.catch_up();
+            if !self.suffers(Trouble::WatchesSilent) {
+                self.catch_up();
+            }
             self.listed.cancel();
             match down_until {
                 Some(until) => sleep_until(until.into()).await,
@@ -164,6 +169,10 @@ impl Shared {
         self.link.world.suffers(Trouble::ClusterDown(self.cluster))
     }
 
+    fn suffers(&self, trouble: fn(usize) -> Trouble) -> bool {
+        self.link.world.suffers(trouble(self.cluster)).is_some()
+    }
+
     async fn exchange(&self, request: &Request) -> Reply {
         let world = &self.link.world;
         let no_answer = Reply::failed(FailureKind::Unanswered, unreachable());
@@ -185,8 +194,8 @@ impl Shared {
             }
         }
         world.delay(1..=10).await;
-        if world.suffers(Trouble::RepliesLost(self.cluster)).is_some()
-            && world.state().rng.u8(..3) == 0
+        if (self.suffers(Trouble::RepliesLost) && world.state().rng.u8(..3) == 0)
+            || (self.suffers(Trouble::CreatesUnanswered) && matches!(request.verb, Verb::Create(_)))
         {
             return no_answer;
         }
@@ -248,10 +257,21 @@ impl Cluster for FakeCache {
     ) -> Result<LiveObjects, LiveError> {
         self.ready().await?;
         self.shared.wait_for_lists().await?;
+        let unlisted = self
+            .missing_apis(&CATALOG)
+            .into_iter()
+            .map(|group| Unlisted {
+                group: group.into(),
+                kind: Str::default(),
+                namespace: Str::default(),
+                since: self.shared.opened_at,
+                cause: Some(unreachable().into()),
+                progress: Progress::default(),
+            });
         let view = &self.shared.known.lock().view;
         Ok(LiveObjects {
             objects: view.objects_of(instance, targets.iter().map(|(key, _)| key)),
-            ..LiveObjects::default()
+            unlisted: unlisted.collect(),
         })
     }
 
@@ -274,7 +294,11 @@ impl Cluster for FakeCache {
     }
 
     fn missing_apis(&self, _: &Catalog) -> Vec<String> {
-        Vec::new()
+        Vec::from_iter(
+            self.shared
+                .suffers(Trouble::ApiDown)
+                .then(|| AGGREGATED.into()),
+        )
     }
 
     async fn resolve(&self, gvk: &Gvk) -> Result<Resource, ResolveError> {

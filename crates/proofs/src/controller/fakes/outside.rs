@@ -98,7 +98,7 @@ impl Sources for Link {
         let source = RenderedSource {
             manifests: manifests.collect(),
             revision,
-            source_type: "Directory".into(),
+            source_type: if path == "chart" { "Helm" } else { "Directory" }.into(),
             ..RenderedSource::default()
         };
         Ok(Rendered {

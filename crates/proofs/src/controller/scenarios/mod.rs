@@ -1,6 +1,7 @@
 //! Stories told by hand, and the seeded ones that CI runs. `TIPHYS_TRACE=1` prints their course.
 
 mod availability;
+mod clusters;
 mod commits;
 mod listing;
 mod load;
