@@ -9,7 +9,7 @@ use tiphys_argocd::names::finalizer;
 use tiphys_argocd::{Health, Settings};
 use tiphys_health::{Assessor, Scripts};
 use tiphys_object::Manifest;
-use tiphys_sandbox::programs::{ARGOCD_VERSION, Programs};
+use tiphys_sandbox::programs::Programs;
 
 use self::embedded::Embedded;
 
@@ -25,10 +25,7 @@ fn yaml(text: &str) -> Value {
 
 #[test]
 fn every_case_in_the_argocd_program_passes() {
-    let program = Programs::install(ARGOCD_VERSION)
-        .unwrap()
-        .path("argocd")
-        .unwrap();
+    let program = Programs::install(None).unwrap().path("argocd").unwrap();
     let scripts = Scripts::from_program(&program).unwrap();
     let assessor = Assessor::new(scripts.clone(), &Settings::default());
     let files = Embedded::find(&program, SCRIPT_SUFFIX).unwrap().unwrap();
@@ -61,5 +58,8 @@ fn every_case_in_the_argocd_program_passes() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert_eq!((scripts.count(), cases), (227, 1017));
+    match std::env::var_os("TIPHYS_SANDBOX_ARGOCD").filter(|path| !path.is_empty()) {
+        None => assert_eq!((scripts.count(), cases), (227, 1017)),
+        Some(_) => assert!(cases > scripts.count(), "{cases} cases"),
+    }
 }

@@ -32,7 +32,8 @@ pub struct Programs {
 
 impl Programs {
     /// Uses the programs on PATH if all are there in the right versions, and else installs them.
-    pub fn install(argocd_version: &str) -> Result<Self> {
+    /// With no `argocd_version`, `argocd` is `TIPHYS_SANDBOX_ARGOCD` or else of [`ARGOCD_VERSION`].
+    pub fn install(argocd_version: Option<&str>) -> Result<Self> {
         let mut programs = Self::on_path();
         ensure!(
             programs.path("git").is_ok(),
@@ -52,14 +53,14 @@ impl Programs {
             programs.folders.insert(0, environment(&name, &packages)?);
         }
         let chosen = std::env::var_os("TIPHYS_SANDBOX_ARGOCD").filter(|path| !path.is_empty());
-        if let Some(path) = chosen.filter(|_| argocd_version == ARGOCD_VERSION) {
+        if let Some(path) = chosen.filter(|_| argocd_version.is_none()) {
             programs
                 .folders
                 .insert(0, folder_with_argocd(path.as_ref())?);
-        } else if argocd_version != ARGOCD_VERSION {
+        } else if let Some(version) = argocd_version.filter(|it| *it != ARGOCD_VERSION) {
             programs
                 .folders
-                .insert(0, package(&format!("argocd-cli={argocd_version}"))?);
+                .insert(0, package(&format!("argocd-cli={version}"))?);
         }
         Ok(programs)
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::cluster::Etcd;
 use crate::credentials::{Credentials, Identity, KeyAndCertificate};
 use crate::process::Launch;
-use crate::programs::{ARGOCD_VERSION, Programs};
+use crate::programs::Programs;
 
 /// A scratch folder, programs and credentials. Clones share them.
 ///
@@ -32,12 +32,15 @@ struct Inner {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
-        Self::with_argocd(ARGOCD_VERSION)
+        Self::with_programs(Programs::install(None)?)
     }
 
-    /// A sandbox whose stock components are of another release, such as `2.12.3`.
+    /// A sandbox whose stock components are of this release, whatever `TIPHYS_SANDBOX_ARGOCD` says.
     pub fn with_argocd(version: &str) -> Result<Self> {
-        let programs = Programs::install(version)?;
+        Self::with_programs(Programs::install(Some(version))?)
+    }
+
+    fn with_programs(programs: Programs) -> Result<Self> {
         let credentials = Credentials::generate()?;
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new()

@@ -8,6 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tiphys_argocd::{Application, Freshness, Project, Rendered, Repositories, Settings, Version};
 use tiphys_sandbox::grpc::{Call, Fields, Newer, Proxy};
+use tiphys_sandbox::programs::ARGOCD_VERSION;
 use tiphys_sandbox::{Lazy, Link, Result, Sandbox, Value, json};
 use tiphys_services::*;
 use tokio::net::{TcpListener, TcpStream};
@@ -20,7 +21,11 @@ const SIGNATURE: &str = "gpg: Signature made Fri Jan  2 03:04:05 2026 UTC\n\
 
 fn plaintext() -> Result<&'static Stock> {
     static SHARED: Lazy<Stock> = Lazy::new();
-    SHARED.get_or_start(|| Stock::start(Sandbox::new()?, |launch| launch.arg("--disable-tls")))
+    SHARED.get_or_start(|| {
+        Stock::start(Sandbox::with_argocd(ARGOCD_VERSION)?, |launch| {
+            launch.arg("--disable-tls")
+        })
+    })
 }
 
 fn client(address: SocketAddr) -> Result<RepoServer> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tiphys_sandbox::grpc::{Newer, Proxy};
+use tiphys_sandbox::programs::ARGOCD_VERSION;
 use tiphys_sandbox::*;
 
 use crate::support::{config_map, tiphys, tiphys_json};
@@ -38,8 +39,8 @@ struct Rollout {
 
 impl Rollout {
     fn new(argo: &Argo, minor: u32) -> Result<Self> {
-        let old =
-            RepoServer::start_with(argo.sandbox(), argo.redis()?, |it| it.arg("--disable-tls"))?;
+        let sandbox = Sandbox::with_argocd(ARGOCD_VERSION)?;
+        let old = RepoServer::start_with(&sandbox, argo.redis()?, |it| it.arg("--disable-tls"))?;
         let is_upgraded = Arc::new(AtomicBool::new(false));
         let upgraded = is_upgraded.clone();
         let new = Proxy::to(old.address(), move |call| {

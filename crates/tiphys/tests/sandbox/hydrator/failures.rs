@@ -1,5 +1,7 @@
 //! What stops a group, and what that leaves alone.
 
+use tiphys_sandbox::programs::ARGOCD_VERSION;
+
 use super::*;
 
 fn project(bench: &Bench, name: &str, spec: Value) -> Result<Value> {
@@ -168,7 +170,9 @@ fn what_a_project_forbids_is_not_pushed() -> Result<()> {
             .with(&in_project(project))
             .create()?;
     }
-    let _controller = bench.start()?;
+    let old = RepoServer::start(&Sandbox::with_argocd(ARGOCD_VERSION)?, bench.argo.redis()?)?;
+    let address = format!("--repo-server={}", old.address());
+    let _controller = bench.controller(&tiphys()).arg(address).start()?;
     for (name, (.., message)) in names.iter().zip(&cases) {
         bench.failed(name, message)?;
     }
