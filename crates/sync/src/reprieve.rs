@@ -98,11 +98,15 @@ impl fmt::Display for Hold {
 }
 
 /// The objects that an operation would have pruned but for a [`Hold`].
-pub fn put_off_by(state: &OperationState) -> impl Iterator<Item = ObjectKey> {
+pub fn put_off_by(state: &OperationState) -> impl Iterator<Item = (ObjectKey, HoldKind)> {
     let results = state.sync_result.iter().flat_map(|it| &it.resources);
     let is_real = state.operation.sync.as_ref().is_some_and(|it| !it.dry_run);
     results
         .filter(move |it| is_real && it.status == Some(ResultCode::PruneSkipped))
-        .filter(|it| it.message.starts_with(PUT_OFF))
-        .map(|it| it.key())
+        .filter_map(|it| {
+            Some((
+                it.key(),
+                HoldKind::of_message(it.message.strip_prefix(PUT_OFF)?)?,
+            ))
+        })
 }

@@ -4,11 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use tiphys_argocd::names::annotation;
-use tiphys_argocd::{Application, HistoryEntry, ResultCode, SyncStatus, Time};
-use tiphys_object::ObjectKey;
-use tiphys_sync::{Hold, HoldKind, Reprieve, Reprieves};
+use tiphys_argocd::{Application, HistoryEntry, ResultCode, SyncStatus};
+use tiphys_object::{Manifest, ObjectKey};
+use tiphys_sync::{Hold, HoldKind, REPLACE_STAMP, Reprieve, Reprieves, put_off_by};
 
-use super::{Doomed, created};
+use super::{Doomed, created, holds};
 use crate::compare::Comparison;
 
 /// A smaller loss never trips the brake.
@@ -87,11 +87,21 @@ pub fn apply_limit(
     // What this change has created already must count as it did while it was missing, or a rename
     // would pass for a loss. The cluster's own times guard against a clock that differs from ours.
     let youngest = free.iter().filter_map(|it| it.created).max();
-    let before_the_change = youngest.max(previous_deployment(app, &comparison.revisions));
+    let mut history = app.status.history.iter().rev();
+    let is_present = |entry: &HistoryEntry| is_of(entry, app, &comparison.revisions);
+    let previous = history.clone().find(|it| !is_present(it));
+    let before_the_change = youngest.max(previous.map(|it| it.deployed_at));
+    // Once the brake is on, an object that is created anew, as by a self-heal, must not release it.
+    let mut put_off = app.status.operation_state.iter().flat_map(put_off_by);
+    let is_on = put_off.any(|(_, kind)| kind == HoldKind::Limit)
+        || holds::reported(app, HoldKind::Limit).is_some()
+            && history.next().is_some_and(is_present);
     let wanted = || comparison.pairs.iter().filter(|it| it.target.is_some());
     let added = wanted().filter(|pair| {
         let live = pair.live.as_ref().and_then(|it| it.body.to_value().ok());
-        live.is_none_or(|live| created(&live) > before_the_change)
+        live.is_none_or(|live| {
+            !is_on && live.annotation(REPLACE_STAMP).is_none() && created(&live) > before_the_change
+        })
     });
     let loss = pruned.less(Count::of(added.map(|it| &it.verdict.key)));
     if let Some(reason) = objection(app, fleet, loss, wanted().count()) {
@@ -134,13 +144,13 @@ fn objection(app: &Application, fleet: PruneLimit, loss: Count, after: usize) ->
     })
 }
 
-/// When the last sync of something else than the present sources and `revisions` ended.
-fn previous_deployment(app: &Application, revisions: &[String]) -> Option<Time> {
+/// Whether `entry` is a sync of the present sources at `revisions`.
+fn is_of(entry: &HistoryEntry, app: &Application, revisions: &[String]) -> bool {
     let sources = app.spec.effective_sources();
-    let is_present = |it: &HistoryEntry| match it.sources.is_empty() {
-        true => sources.first() == Some(&it.source) && revisions.first() == Some(&it.revision),
-        false => *sources == *it.sources && revisions == it.revisions,
-    };
-    let previous = app.status.history.iter().rfind(|it| !is_present(it));
-    previous.map(|it| it.deployed_at)
+    match entry.sources.is_empty() {
+        true => {
+            sources.first() == Some(&entry.source) && revisions.first() == Some(&entry.revision)
+        }
+        false => *sources == *entry.sources && revisions == entry.revisions,
+    }
 }

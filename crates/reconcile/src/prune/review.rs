@@ -1,6 +1,6 @@
 //! What a refresh makes of the prunes that were put off: conditions, and a sync once they are free.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tiphys_argocd::{Application, ConditionType, Initiator, OperationPhase};
@@ -39,7 +39,7 @@ impl Review {
             ..Self::default()
         };
         let last = app.status.operation_state.as_ref();
-        let put_off: BTreeSet<_> = last.into_iter().flat_map(put_off_by).collect();
+        let put_off: BTreeMap<_, _> = last.into_iter().flat_map(put_off_by).collect();
         let prunes = prunes_by_itself(app);
         if app.metadata.is_deleting() || put_off.is_empty() && !prunes {
             return review;
@@ -47,7 +47,7 @@ impl Review {
         let doomed = Doomed::by_sync(app, scope, comparison, app.spec.sync_options());
         let asker = last.map(|it| &it.operation.initiated_by);
         let asker = asker.filter(|it| !it.automated || !prunes);
-        let asked = doomed.iter().filter(|it| put_off.contains(&it.key));
+        let asked = doomed.iter().filter(|it| put_off.contains_key(&it.key));
         if asker.is_some() && asked.clone().next().is_some() {
             (review.owed, review.initiator) = (asked.cloned().collect(), asker.cloned());
         } else if prunes {

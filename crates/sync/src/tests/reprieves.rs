@@ -56,7 +56,7 @@ fn a_sync_hands_over_puts_off_and_does_the_rest() {
     check_handed_over(&world);
     assert_eq!(
         Vec::from_iter(put_off_by(world.state())),
-        [plain("Namespace/web").key()]
+        [(plain("Namespace/web").key(), HoldKind::InUse)]
     );
 }
 

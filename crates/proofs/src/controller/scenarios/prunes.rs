@@ -252,6 +252,27 @@ fn a_mass_prune_is_put_off_until_a_revert_a_person_or_a_new_limit() -> Outcome {
 }
 
 #[test]
+fn objects_that_are_healed_do_not_release_the_brake() -> Outcome {
+    with(
+        Policy::Automated,
+        [maps(0..20), Vec::new()],
+        async |simulation| {
+            push(simulation, maps(0..8)).await?;
+            for name in ["map-0", "map-1", "map-2"] {
+                let (key, now) = (
+                    live(simulation, name).unwrap().key(),
+                    simulation.world.now(),
+                );
+                simulation.world.state().clusters[0].delete(&key, now);
+                simulation.pass(seconds(40)).await?;
+            }
+            assert_eq!(count(simulation), 20);
+            Ok(())
+        },
+    )
+}
+
+#[test]
 fn a_rename_or_a_move_is_no_mass_prune() -> Outcome {
     with(
         Policy::Automated,
