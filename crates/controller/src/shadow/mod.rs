@@ -23,6 +23,7 @@ use tiphys_reconcile::assign::{Assignments, Coverage};
 use tiphys_reconcile::compare::{Failure, Intended, Memo, Purpose, Request, allow_for_stock};
 use tiphys_reconcile::definitions::Definitions;
 use tiphys_reconcile::next::Level;
+use tiphys_reconcile::prune::foresee_limit;
 use tiphys_reconcile::refresh::{local_manifests, revisions_to_compare};
 use tiphys_reconcile::schedule::Progress;
 use tiphys_reconcile::{Config, Scope};
@@ -407,7 +408,15 @@ impl Judge {
         let mut swapped = app.clone();
         swapped.status.sync.status = status.sync.status;
         swapped.status.resources.clone_from(&status.resources);
-        let intended = allow_for_stock(&mut status, &comparison, app, &scope, &self.config);
+        let mut intended = allow_for_stock(&mut status, &comparison, app, &scope, &self.config);
+        intended.extend(
+            foresee_limit(app, self.config.prune_limit).map(|_| Intended {
+                subject: "the last automated sync".into(),
+                stock: "pruned",
+                tiphys: "put off",
+                reason: "it went over the prune limit",
+            }),
+        );
         let would_sync =
             status.sync.status != swapped.status.sync.status && calls_for_sync(&swapped);
         case.intended = (intended, would_sync);

@@ -3,6 +3,7 @@
 
 mod monitoring;
 mod network;
+mod prunes;
 mod start;
 mod survey;
 mod syncs;
@@ -201,11 +202,11 @@ async fn applications(
     let judge = |app: Value| {
         served
             .contains(&(app.namespace(), app.name()))
-            .then(|| survey.judge(&app))?
+            .then(|| [survey.judge(&app), prunes::check(&app)])
     };
-    list(&hub.connection, collection, judge)
-        .await
-        .context("cannot list Applications")
+    let judged = list(&hub.connection, collection, judge).await;
+    let judged = judged.context("cannot list Applications")?;
+    Ok(judged.into_iter().flatten().flatten().collect())
 }
 
 impl Display for Report {

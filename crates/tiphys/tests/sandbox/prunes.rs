@@ -2,7 +2,7 @@
 
 use tiphys_sandbox::*;
 
-use crate::support::{config_map, tiphys};
+use crate::support::{config_map, run_tiphys, tiphys};
 
 const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, \
     spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
@@ -48,7 +48,10 @@ fn what_another_application_wants_outlives_a_prune_and_a_cascade() -> Result<()>
         .application("a", &repo, "a", IN_CLUSTER, "shop")
         .with(&in_the_background()))
     .create()?;
-    argo.wait_synced("a")?;
+    // Nothing binds the claim, so it never becomes Healthy.
+    (argo.applications()).wait("a", "synced", |it| {
+        it["status"]["sync"]["status"] == "Synced"
+    })?;
     (argo
         .application("b", &repo, "b", IN_CLUSTER, "shop")
         .by_name("in-cluster"))
@@ -152,4 +155,39 @@ fn a_mass_prune_waits_for_a_person_and_every_deletion_is_on_record() -> Result<(
             && deleted.contains("Secret shop/s0 (replace)")
             && deleted.matches("(prune)").count() == 11)
     })
+}
+
+#[test]
+fn preflight_and_the_shadow_show_a_mass_prune_of_stocks() -> Result<()> {
+    let argo = Argo::start()?;
+    let repo = GitRepo::new(argo.sandbox())?;
+    let file = |it: usize| format!("m{it}.yaml");
+    repo.commit((0..12).map(|it| (file(it), config_map(&format!("m{it}"), "1"))))?;
+    let _stock = argo.controller(&Implementation::Stock).start()?;
+    (argo
+        .application("web", &repo, ".", IN_CLUSTER, "default")
+        .with(&in_the_background()))
+    .create()?;
+    argo.wait_synced("web")?;
+    (1..12).try_for_each(|it| repo.remove(file(it)))?;
+    let revision = repo.commit_all()?;
+    argo.refresh("web")?;
+    argo.applications().wait("web", "pruned", |app| {
+        Argo::is_synced(app) && app["status"]["history"][1]["revision"] == *revision
+    })?;
+
+    let preflight = run_tiphys(&argo, &["preflight", "-n", argo.namespace()])?.stdout;
+    assert!(preflight.contains("from 12 objects to 1"), "{preflight}");
+    let shadow = argo
+        .controller(&tiphys())
+        .subcommand("shadow")
+        .arg("--once")
+        .spawn()?;
+    assert!(shadow.wait_exit()?.success(), "{}", shadow.log());
+    assert!(
+        shadow.log().contains("over the prune limit"),
+        "{}",
+        shadow.log()
+    );
+    Ok(())
 }
