@@ -1,80 +1,25 @@
 //! A hub, a cluster and a cache in memory, and a controller that can be killed after any write.
 
+mod objects;
+mod server;
+
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
     Application, ClusterSecret, Condition, Directives, Health, HealthStatus, OperationState,
-    Project, Time, Tracking,
+    Project, Tracking,
 };
 use tiphys_object::{GroupKind, Gvk, Manifest, ObjectKey};
 
+use self::objects::{CLUSTER_SCOPED, label, merge};
+pub use self::objects::{moved, object, plain, with};
 use crate::*;
 
 pub const START: i64 = 1_700_000_000;
 pub const REVISION: &str = "0123456789abcdef";
-const CLUSTER_SCOPED: [&str; 3] = ["Namespace", "CustomResourceDefinition", "ClusterRole"];
-
-/// `Kind/name`, with annotations. A key without a slash is one of Argo CD's.
-pub fn object(label: &str, annotations: &[(&str, &str)]) -> Value {
-    let (kind, name) = label.split_once('/').unwrap();
-    let api_version = match kind {
-        "Job" => "batch/v1",
-        "Deployment" => "apps/v1",
-        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
-        "Widget" => "example.com/v1",
-        "Application" | "AppProject" => "argoproj.io/v1alpha1",
-        "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
-        _ => "v1",
-    };
-    let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
-    if !CLUSTER_SCOPED.contains(&kind) {
-        object.set_at(&["metadata", "namespace"], "web".into());
-    }
-    if kind == "CustomResourceDefinition" {
-        object["spec"] = json!({"group": "example.com", "names": {"kind": "Widget"}});
-    } else {
-        Tracking::default().stamp(&mut object, "shop", "web");
-    }
-    for (key, value) in annotations {
-        let key = match key.contains('/') {
-            true => key.to_string(),
-            false => format!("argocd.argoproj.io/{key}"),
-        };
-        object.set_at(&["metadata", "annotations", &key], json!(value));
-    }
-    object
-}
-
-pub fn plain(label: &str) -> Value {
-    object(label, &[])
-}
-
-pub fn with(mut object: Value, patch: Value) -> Value {
-    merge(&mut object, patch);
-    object
-}
-
-fn merge(object: &mut Value, patch: Value) {
-    match (object, patch) {
-        (Value::Object(members), Value::Object(patch)) => {
-            for (key, value) in patch {
-                match value {
-                    Value::Null => drop(members.remove(&key)),
-                    value => merge(members.entry(key).or_insert(Value::Null), value),
-                }
-            }
-        }
-        (object, patch) => *object = patch,
-    }
-}
-
-fn label(key: &ObjectKey) -> String {
-    format!("{}/{}", key.kind, key.name)
-}
 
 /// The controller has been killed.
 pub struct Killed;
@@ -487,113 +432,6 @@ impl World {
             state.map_or("", |state| state.phase.as_str())
         ))
     }
-
-    fn serve(&mut self, request: &Request) -> Result<Reply, Killed> {
-        if let Verb::Delete { .. } = request.verb
-            && let Some(interfere) = self.before_delete.take()
-        {
-            interfere(self);
-        }
-        let name = label(&request.key);
-        let lower = name.to_lowercase();
-        let (verb, reply) = match (&request.verb, self.cluster.get(&request.key).cloned()) {
-            (Verb::Read, live) => {
-                let failure = self
-                    .reads_fail
-                    .map(|kind| Reply::failed(kind, "the GET failed"));
-                return Ok(failure.unwrap_or(Reply::Object(live)));
-            }
-            (Verb::Apply { mode, .. }, _) if mode.dry_run && name.contains("malformed") => {
-                return Ok(Reply::failed(
-                    FailureKind::Refused,
-                    format!("{name} is malformed"),
-                ));
-            }
-            (Verb::Apply { mode, .. }, _) if mode.dry_run => {
-                return Ok(Reply::Applied(format!("{lower} created (dry run)")));
-            }
-            (Verb::Apply { manifest, .. }, _) if name.contains("refused") => {
-                return Ok(Reply::failed(
-                    FailureKind::Refused,
-                    format!("{name} is invalid: {}", manifest["data"]),
-                ));
-            }
-            (Verb::Apply { .. }, _) if request.key.kind == "Widget" && self.crds_are_slow => {
-                return Ok(Reply::failed(
-                    FailureKind::KindNotServed,
-                    "no matches for kind",
-                ));
-            }
-            (Verb::Apply { mode, .. }, Some(live)) if mode.force => {
-                if !live.is_terminating() {
-                    self.edit(&name, json!({"metadata": {"deletionTimestamp": self.now}}));
-                    self.wrote(format!("delete {name}"))?;
-                }
-                let Some(old) = self.live(&name) else {
-                    return self.serve(request);
-                };
-                let since = Time::parse(old.str_at(&["metadata", "deletionTimestamp"])).unwrap();
-                return Ok(Reply::StillTerminating { since });
-            }
-            (Verb::Apply { manifest, .. }, Some(live)) => {
-                self.put(with(live, manifest.clone()));
-                ("update", Reply::Applied(format!("{lower} configured")))
-            }
-            (Verb::Apply { manifest, .. }, None) => {
-                self.put(manifest.clone());
-                ("create", Reply::Applied(format!("{lower} created")))
-            }
-            (Verb::Create(_), Some(_)) => return Ok(Reply::Conflict),
-            (Verb::Create(manifest), None) => {
-                self.put(manifest.clone());
-                ("create", Reply::Object(self.live(&name).cloned()))
-            }
-            (_, None) => return Ok(Reply::Object(None)),
-            (_, Some(_)) if name.contains("protected") => {
-                return Ok(Reply::failed(
-                    FailureKind::Forbidden,
-                    format!("{name} is forbidden"),
-                ));
-            }
-            (
-                Verb::SetFinalizers {
-                    resource_version, ..
-                }
-                | Verb::Delete {
-                    resource_version, ..
-                },
-                Some(live),
-            ) if !resource_version.is_empty() && live.resource_version() != resource_version => {
-                return Ok(Reply::Conflict);
-            }
-            (Verb::SetFinalizers { finalizers, .. }, Some(_)) => {
-                self.edit(&name, json!({"metadata": {"finalizers": finalizers}}));
-                ("release", Reply::Object(self.live(&name).cloned()))
-            }
-            (Verb::HandOver { patch, .. }, Some(live)) => {
-                if patch.resource_version() != live.resource_version() {
-                    return Ok(Reply::Conflict);
-                }
-                self.edit(&name, patch.clone());
-                ("hand over", Reply::Object(self.live(&name).cloned()))
-            }
-            (Verb::Delete { .. }, Some(_)) => {
-                self.edit(&name, json!({"metadata": {"deletionTimestamp": self.now}}));
-                ("delete", Reply::Deleted)
-            }
-        };
-        self.wrote(format!("{verb} {name}"))?;
-        if self.lost_replies > 0 {
-            self.lost_replies -= 1;
-            return Ok(Reply::failed(FailureKind::Unanswered, "timed out"));
-        }
-        Ok(reply)
-    }
-}
-
-/// Gives an object to another Application.
-pub fn moved() -> Value {
-    json!({"metadata": {"annotations": {annotation::TRACKING_ID: "other:/ConfigMap:web/a"}}})
 }
 
 fn assess(live: &Value) -> Option<HealthStatus> {
