@@ -1,35 +1,66 @@
 //! The latest known version of every Application, whoever owns it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::key::AppKey;
 use super::stored::StoredApp;
 use crate::mirror::Update;
 
+const CHANGES_KEPT: usize = 1_024;
+
 /// Every replica keeps them all, so that a takeover begins with no request to the hub.
 #[derive(Default)]
-pub struct Applications(RwLock<BTreeMap<AppKey, Arc<StoredApp>>>);
+pub struct Applications {
+    known: RwLock<BTreeMap<AppKey, Arc<StoredApp>>>,
+    /// Written before `known` is unlocked, so that no change can be seen and not be in here.
+    changes: Mutex<Changes>,
+}
+
+#[derive(Default)]
+struct Changes {
+    count: u64,
+    /// The newest first.
+    latest: VecDeque<AppKey>,
+}
+
+impl Changes {
+    fn note(&mut self, key: &AppKey) {
+        self.count += 1;
+        self.latest.truncate(CHANGES_KEPT - 1);
+        self.latest.push_front(key.clone());
+    }
+}
 
 /// An Application before and after a change.
 pub type Transition = (Option<Arc<StoredApp>>, Option<Arc<StoredApp>>);
 
 impl Applications {
     pub fn get(&self, key: &AppKey) -> Option<Arc<StoredApp>> {
-        self.0.read().get(key).cloned()
+        self.known.read().get(key).cloned()
     }
 
     /// In order of key.
     pub fn all(&self) -> Vec<Arc<StoredApp>> {
-        self.0.read().values().cloned().collect()
+        self.known.read().values().cloned().collect()
+    }
+
+    /// Those that have come, changed or gone since `position`, and the position to ask with next.
+    /// `None` if they are too many to be remembered.
+    pub fn changed_since(&self, position: u64) -> (Option<Vec<AppKey>>, u64) {
+        let Changes { count, latest } = &*self.changes.lock();
+        let missed = usize::try_from(count.saturating_sub(position)).ok();
+        let missed = missed.filter(|it| *it <= latest.len());
+        let keys = missed.map(|it| latest.iter().take(it).cloned().collect());
+        (keys, *count)
     }
 
     /// Takes news from the watch. The echo of our own write is not news.
     pub fn apply(&self, update: Update<StoredApp>) -> Vec<Transition> {
-        let mut known = self.0.write();
-        match update {
+        let mut known = self.known.write();
+        let transitions = match update {
             Update::Upsert(app)
                 if known
                     .get(&app.key)
@@ -49,16 +80,22 @@ impl Applications {
                 transitions.extend(apps.into_iter().filter_map(|app| put(&mut known, app)));
                 transitions
             }
+        };
+        let mut changes = self.changes.lock();
+        for (old, new) in &transitions {
+            (new.iter().chain(old).take(1)).for_each(|app| changes.note(&app.key));
         }
+        transitions
     }
 
     /// Takes the reply to a read or write of ours. It never brings a deleted Application back.
     /// Returns the version that it replaces.
     pub fn catch_up(&self, app: Arc<StoredApp>) -> Option<Arc<StoredApp>> {
-        let mut known = self.0.write();
+        let mut known = self.known.write();
         let kept = known
             .get_mut(&app.key)
             .filter(|kept| kept.uid == app.uid && kept.is_older_than(&app))?;
+        self.changes.lock().note(&app.key);
         Some(std::mem::replace(kept, app))
     }
 }
@@ -112,6 +149,23 @@ mod tests {
         apps.apply(Update::Delete(app("a", 3)));
         apps.catch_up(app("a", 2).into());
         assert_eq!(versions(&apps), [""; 0]);
+    }
+
+    #[test]
+    fn every_change_is_told_or_known_to_be_lost() {
+        let apps = Applications::default();
+        apps.apply(Update::Listed(vec![app("a", 1), app("b", 2)]));
+        let (_, position) = apps.changed_since(0);
+        apps.catch_up(app("a", 3).into());
+        apps.apply(Update::Delete(app("b", 4)));
+        apps.apply(Update::Upsert(app("c", 5)));
+        let changed = apps.changed_since(position).0.unwrap();
+        let names = Vec::from_iter(changed.iter().map(|it| it.name.as_str()));
+        assert_eq!(names, ["c", "b", "a"]);
+        for version in 10..1_040 {
+            apps.apply(Update::Upsert(app("c", version)));
+        }
+        assert_eq!(apps.changed_since(position).0, None);
     }
 
     #[test]

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tiphys_argocd::{Application, ClusterSecret, Project};
-use tiphys_object::{Digest, ObjectKey};
+use tiphys_object::{Digest, ObjectKey, Str};
 use tiphys_ownership::Destination;
 use tiphys_sync::{Heir, Hold, HoldKind, Reprieve, Reprieves};
 
+use super::census::Census;
 use super::claims::{Claims, Line, compared_revisions};
 use super::ledger::{Job, Knowledge, Ledger, Question};
 use super::together::go_together;
@@ -46,37 +47,40 @@ pub struct Findings {
 
 /// An Application on the same cluster whose project lets it have a say.
 struct Sibling<'a> {
-    stored: &'a Arc<StoredApp>,
+    stored: Arc<StoredApp>,
     project: &'a Project,
     cluster: &'a ClusterSecret,
     is_asker: bool,
     knowledge: Knowledge,
 }
 
-impl Inquiry<'_> {
+/// By destination and project, those of the Applications that have a say. `None` for the others.
+type Standings<'a> = BTreeMap<(Destination, Str), Option<(&'a Project, &'a ClusterSecret)>>;
+
+impl<'a> Inquiry<'a> {
     pub fn run(&self, ledger: &Mutex<Ledger>, now: Now) -> Findings {
         let mut findings = Findings::default();
         if self.doomed.is_empty() {
             return findings;
         }
-        let (asker, all) = (AppKey::of(&self.app.metadata), self.applications.all());
-        let mut siblings = self.siblings(&asker, &all);
+        let asker = AppKey::of(&self.app.metadata);
         let is_overruled = holds::is_over(self.app, HoldKind::InUse, now);
         let in_use = |siblings: &[Sibling<'_>], doomed: &Doomed| {
             (doomed.holds_others() && !is_overruled).then(|| self.user_of(doomed, siblings))?
         };
 
         // While statuses alone hold everything, as when a Namespace waits, nothing is rendered.
-        let is_settled = self.doomed.iter().all(|it| in_use(&siblings, it).is_some());
-        let waited = {
-            let mut ledger = ledger.lock();
-            let question = self.question(&mut ledger, now);
-            for sibling in siblings.iter_mut().filter(|_| !is_settled) {
-                let jobs = &mut findings.jobs;
-                sibling.knowledge = ledger.look_up(sibling.stored, &question, jobs, now);
-            }
-            ledger.waited(&asker, !siblings.iter().any(Sibling::is_unknown), now)
-        };
+        let by_status = (self.doomed.iter().all(Doomed::holds_others))
+            .then(|| self.with_census(ledger, now, |_, census| self.by_status(census)))
+            .filter(|siblings| self.doomed.iter().all(|it| in_use(siblings, it).is_some()));
+        let mut siblings = by_status.unwrap_or_else(|| {
+            self.with_census(ledger, now, |ledger, census| {
+                self.look_up(ledger, census, &mut findings.jobs, now)
+            })
+        });
+        siblings.sort_by(|a, b| a.stored.key.cmp(&b.stored.key));
+        let is_answered = !siblings.iter().any(Sibling::is_unknown);
+        let waited = ledger.lock().waited(&asker, is_answered, now);
         let unknown = self.doubt(&siblings, waited, &mut findings, now);
 
         for doomed in self.doomed {
@@ -89,7 +93,7 @@ impl Inquiry<'_> {
                     let reason = format!("a newer commit has {} in it", label(&doomed.key));
                     put_off(HoldKind::InUse, reason)
                 }),
-                (Some(heir), _) => Some(Reprieve::HandOver(self.heir(heir.stored))),
+                (Some(heir), _) => Some(Reprieve::HandOver(self.heir(&heir.stored))),
                 (None, _) => match in_use(&siblings, doomed) {
                     Some((user, reason)) => {
                         let is_new = holds::reported(self.app, HoldKind::InUse).is_none();
@@ -109,42 +113,129 @@ impl Inquiry<'_> {
         self.comparison.is_some() && self.doomed.iter().any(|it| it.handed_over.is_some())
     }
 
-    fn siblings<'s>(&'s self, asker: &AppKey, all: &'s [Arc<StoredApp>]) -> Vec<Sibling<'s>> {
-        let (definitions, may_be_behind) = (&self.scope.definitions, self.may_be_behind());
-        let here = address(&self.scope.cluster.server);
-        let standing = |app: &StoredApp| {
-            let cluster = definitions.cluster(&app.destination)?;
-            let project = definitions.projects.get(&app.project)?;
+    /// Runs `read` on the cluster's census, brought up to date.
+    fn with_census<T>(
+        &self,
+        ledger: &Mutex<Ledger>,
+        now: Now,
+        read: impl FnOnce(&mut Ledger, &mut Census) -> T,
+    ) -> T {
+        let (definitions, cluster) = (&self.scope.definitions, &self.scope.cluster);
+        let (here, mut places) = (address(&cluster.server), BTreeMap::new());
+        let is_member = |app: &StoredApp| {
+            let is_here = places.entry(app.destination.clone()).or_insert_with(|| {
+                (definitions.cluster(&app.destination)).map(|it| address(&it.server) == here)
+            });
+            let has_objects = || (self.has_objects_of)(&app.key.instance(&self.config.namespace));
+            !app.is_deleting && is_here.is_some_and(|is_here| is_here || has_objects())
+        };
+        let name = (cluster.server.to_string(), cluster.name.to_string());
+        let ledger = &mut *ledger.lock();
+        let mut census = (ledger.censuses.remove(&name)).unwrap_or_else(|| Census::new(now));
+        census.catch_up(self.applications, definitions, is_member, now);
+        let result = read(ledger, &mut census);
+        ledger.censuses.insert(name, census);
+        result
+    }
+
+    /// The siblings that the doomed objects may concern, known by their statuses alone.
+    fn by_status(&self, census: &Census) -> Vec<Sibling<'a>> {
+        let mut standings = Standings::new();
+        let concerned = census.concerned(self.doomed).into_iter();
+        (concerned.filter_map(|id| self.sibling(census.get(id)?, &mut standings))).collect()
+    }
+
+    /// The siblings that the doomed objects may concern at the commit, and at least one of those that
+    /// are not known there, if there is any.
+    fn look_up(
+        &self,
+        ledger: &mut Ledger,
+        census: &mut Census,
+        jobs: &mut Vec<Job>,
+        now: Now,
+    ) -> Vec<Sibling<'a>> {
+        let (question, mut standings) = (self.question(ledger, now), Standings::new());
+        let open = census.take_open(&question);
+        // The first to ask starts the renders. For the others, one that is under way is reason enough
+        // to wait, unless they have waited too long and must go by all that has been learnt.
+        let may_stop = open.is_some() && !holds::is_over(self.app, HoldKind::Unknown, now);
+        let mut open = open.unwrap_or_else(|| census.everyone());
+        let (mut known, mut siblings) = (Vec::new(), BTreeMap::new());
+        for &id in &open {
+            #[cfg(test)]
+            {
+                ledger.looks += 1;
+            }
+            let is_behind = |it: &&Arc<StoredApp>| !ledger.is_told_by_status(it.stake(), &question);
+            let Some(stored) = census.get(id).filter(is_behind) else {
+                known.push(id);
+                continue;
+            };
+            let Some(mut sibling) = self.sibling(stored, &mut standings) else {
+                continue;
+            };
+            let jobs_before = jobs.len();
+            sibling.knowledge = ledger.look_up(&sibling.stored, &question, jobs, now);
+            match &sibling.knowledge {
+                Knowledge::Status => known.push(id),
+                Knowledge::Rendered(claims) => {
+                    census.handle_rendered(id, claims);
+                    known.push(id);
+                }
+                Knowledge::Pending if may_stop && jobs.len() == jobs_before => {
+                    siblings.insert(id, sibling);
+                    break;
+                }
+                Knowledge::Pending | Knowledge::Broken => drop(siblings.insert(id, sibling)),
+            }
+        }
+        for id in known {
+            open.remove(&id);
+        }
+        for id in census.concerned(self.doomed) {
+            #[cfg(test)]
+            {
+                ledger.looks += 1;
+            }
+            let sibling = (census.get(id)).and_then(|it| self.sibling(it, &mut standings));
+            if let Some(mut sibling) = sibling {
+                sibling.knowledge = ledger.look_up(&sibling.stored, &question, jobs, now);
+                siblings.insert(id, sibling);
+            }
+        }
+        census.leave_open(question, open);
+        siblings.into_values().collect()
+    }
+
+    /// `None` if this member of the census has no say.
+    fn sibling(
+        &self,
+        stored: &Arc<StoredApp>,
+        standings: &mut Standings<'a>,
+    ) -> Option<Sibling<'a>> {
+        let scope: &'a Scope = self.scope;
+        let standing = || {
+            let cluster = scope.definitions.cluster(&stored.destination)?;
+            let project = scope.definitions.projects.get(&stored.project)?;
             let may_want = |doomed: &Doomed| match doomed.is_namespace() {
                 _ if project.permits_object(&doomed.key, cluster) => true,
                 true => project.permits_destination(cluster, &doomed.key.name),
                 false => doomed.holds_others(),
             };
-            let is_here = address(&cluster.server) == here;
-            (self.doomed.iter().any(may_want)).then_some((&**project, &**cluster, is_here))
+            (self.doomed.iter().any(may_want)).then_some((&**project, &**cluster))
         };
-        let mut standings = BTreeMap::<(&Destination, &str), _>::new();
-        let mut siblings = Vec::new();
-        for stored in all.iter().filter(|it| !it.is_deleting) {
-            let is_asker = stored.key == *asker;
-            let known = standings.entry((&stored.destination, stored.project.as_str()));
-            if let Some((project, cluster, is_here)) = *known.or_insert_with(|| standing(stored))
-                && (may_be_behind || !is_asker)
-                && (is_here || (self.has_objects_of)(&stored.key.instance(&self.config.namespace)))
-                && project.permits_app_namespace(&stored.key.namespace, &self.config.namespace)
-            {
-                // Parsed now, so that the ledger is not locked meanwhile.
-                stored.stake();
-                siblings.push(Sibling {
-                    stored,
-                    project,
-                    cluster,
-                    is_asker,
-                    knowledge: Knowledge::Status,
-                });
-            }
-        }
-        siblings
+        let place = (stored.destination.clone(), stored.project.as_str().into());
+        let (project, cluster) = (*standings.entry(place).or_insert_with(standing))?;
+        let is_asker = stored.key == AppKey::of(&self.app.metadata);
+        let has_a_say = (!is_asker || self.may_be_behind())
+            && project.permits_app_namespace(&stored.key.namespace, &self.config.namespace);
+        has_a_say.then(|| Sibling {
+            stored: stored.clone(),
+            project,
+            cluster,
+            is_asker,
+            knowledge: Knowledge::Status,
+        })
     }
 
     fn question(&self, ledger: &mut Ledger, now: Now) -> Question {
@@ -200,7 +291,7 @@ impl Inquiry<'_> {
             }
             (None, Some(it)) => (it, "other applications are still being rendered".to_owned()),
             (Some(it), _) => {
-                let shown = self.show(it.stored);
+                let shown = self.show(&it.stored);
                 (
                     it,
                     format!("{shown} reads the same repository, and does not render"),
@@ -222,16 +313,16 @@ impl Inquiry<'_> {
                 && it.uses(doomed)
                 && !go_together(
                     self.app,
-                    it.stored,
+                    &it.stored,
                     self.applications,
                     self.scope,
                     self.config,
                 )
         });
-        let user = users.min_by_key(|it| !self.may_see(it.stored));
+        let user = users.min_by_key(|it| !self.may_see(&it.stored));
         let mut own = self.comparison.iter().flat_map(|it| &it.targets.objects);
         let (user, shown) = match user {
-            Some(user) => (user.stored.key.clone(), self.show(user.stored)),
+            Some(user) => (user.stored.key.clone(), self.show(&user.stored)),
             None if own.any(|it| doomed.takes_along(&it.key)) => {
                 (AppKey::of(&self.app.metadata), "this application".into())
             }

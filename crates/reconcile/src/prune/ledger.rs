@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tiphys_argocd::Freshness;
 use tiphys_object::Digest;
 
+use super::census::Census;
 use super::claims::{Claims, Line, Stake};
 use crate::Now;
 use crate::app::{AppKey, StoredApp};
@@ -23,17 +24,24 @@ const MEMORY: Duration = Duration::from_secs(300);
 /// Syncs of so many commits can be under way without one's renders displacing another's.
 const COMMITS_KEPT: usize = 4;
 
+/// Each line's commit, and when Git was asked for it.
+type Heads = BTreeMap<Line, (String, Instant)>;
+
 #[derive(Default)]
 pub struct Ledger {
     entries: HashMap<AppKey, Entry>,
-    /// Each line's commit, and when Git was asked for it.
-    heads: BTreeMap<Line, (String, Instant)>,
+    heads: Heads,
     resolving: BTreeSet<Line>,
     /// When each commit, operation or deletion first caused an inquiry.
     occasions: HashMap<Digest, Instant>,
     /// Since when each asker has gone without a whole answer, and when it last asked.
     waiting: HashMap<AppKey, (Instant, Instant)>,
     under_way: usize,
+    /// By the URL and name of the cluster.
+    pub(super) censuses: HashMap<(String, String), Census>,
+    /// How often an inquiry has considered an Application.
+    #[cfg(test)]
+    pub(super) looks: usize,
 }
 
 #[derive(Default)]
@@ -69,6 +77,7 @@ pub struct Job {
 }
 
 /// At which commits other Applications must be known.
+#[derive(PartialEq)]
 pub(super) struct Question {
     /// The lines that the asker reads, with their commits if it knows them to be current.
     pub lines: BTreeMap<Line, Option<String>>,
@@ -135,6 +144,7 @@ impl Ledger {
             entry.failure.take_if(|it| !is_recent(it.answered_at));
             entry.is_under_way || entry.failure.is_some() || !entry.renders.is_empty()
         });
+        self.censuses.retain(|_, it| is_recent(it.began));
         self.heads.retain(|_, (_, at)| is_recent(*at));
         self.occasions.retain(|_, at| is_recent(*at));
         self.waiting.retain(|_, (_, at)| is_recent(*at));
@@ -159,6 +169,13 @@ impl Ledger {
         now.since(since)
     }
 
+    /// Whether a render could add nothing to what the status tells.
+    pub(super) fn is_told_by_status(&self, stake: &Stake, question: &Question) -> bool {
+        let answers = |revisions| question.is_answered_by(stake, revisions, &self.heads);
+        !stake.is_new && question.shared(stake).all(|line| line.is_none())
+            || stake.compared.as_deref().is_some_and(answers)
+    }
+
     /// What is known of `app`. If that is not enough, a job is added, unless one is under way.
     pub(super) fn look_up(
         &mut self,
@@ -168,25 +185,13 @@ impl Ledger {
         now: Now,
     ) -> Knowledge {
         let stake = app.stake();
-        let is_shared =
-            |line: &&Line| (question.lines.keys()).any(|it| it.repository == line.repository);
-        let shared = || stake.lines.iter().map(|it| it.as_ref().filter(is_shared));
+        if self.is_told_by_status(stake, question) {
+            return Knowledge::Status;
+        }
+        let (shared, heads) = (|| question.shared(stake), &self.heads);
         let reads_the_same = shared().any(|line| line.is_some());
-        if !reads_the_same && !stake.is_new {
-            return Knowledge::Status;
-        }
-        let heads = &self.heads;
-        let commit = |line: &Line| commit_of(line, question, heads);
-        let answers = |revisions: &[String]| {
-            shared().enumerate().all(|(index, line)| {
-                line.is_none_or(|line| {
-                    commit(line).is_some_and(|it| revisions.get(index) == Some(&it))
-                })
-            })
-        };
-        if stake.compared.as_deref().is_some_and(answers) {
-            return Knowledge::Status;
-        }
+        let commit = |line: &Line| question.commit_of(line, heads).map(str::to_owned);
+        let answers = |revisions: &[String]| question.is_answered_by(stake, revisions, heads);
         let entry = self.entries.entry(app.key.clone()).or_default();
         let mut renders = entry.renders.iter_mut();
         if let Some(known) = renders.find(|it| it.spec == stake.spec && answers(&it.revisions)) {
@@ -228,16 +233,28 @@ impl Ledger {
     }
 }
 
-fn commit_of(
-    line: &Line,
-    question: &Question,
-    heads: &BTreeMap<Line, (String, Instant)>,
-) -> Option<String> {
-    let head = || heads.get(line).filter(|(_, at)| *at >= question.since);
-    match question.lines.get(line) {
-        Some(Some(own)) => Some(own.clone()),
-        _ if line.is_a_commit() => Some(line.target.to_string()),
-        _ => head().map(|(commit, _)| commit.clone()),
+impl Question {
+    /// By source, the lines of `stake` that are in a repository of the asker's.
+    fn shared<'a>(&'a self, stake: &'a Stake) -> impl Iterator<Item = Option<&'a Line>> {
+        let is_shared =
+            move |line: &&Line| (self.lines.keys()).any(|it| it.repository == line.repository);
+        (stake.lines.iter()).map(move |it| it.as_ref().filter(is_shared))
+    }
+
+    fn is_answered_by(&self, stake: &Stake, revisions: &[String], heads: &Heads) -> bool {
+        self.shared(stake).enumerate().all(|(index, line)| {
+            let revision = revisions.get(index).map(String::as_str);
+            line.is_none_or(|line| revision.is_some() && self.commit_of(line, heads) == revision)
+        })
+    }
+
+    fn commit_of<'a>(&'a self, line: &'a Line, heads: &'a Heads) -> Option<&'a str> {
+        let head = || heads.get(line).filter(|(_, at)| *at >= self.since);
+        match self.lines.get(line) {
+            Some(Some(own)) => Some(own.as_str()),
+            _ if line.is_a_commit() => Some(line.target.as_str()),
+            _ => head().map(|(commit, _)| commit.as_str()),
+        }
     }
 }
 

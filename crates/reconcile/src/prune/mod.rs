@@ -5,6 +5,7 @@
 //! the prunes that were put off. Refreshes then [`Review`] them, and start a sync of those alone once
 //! they are free.
 
+mod census;
 mod claims;
 mod holds;
 mod inquiry;

@@ -99,6 +99,7 @@ fn in_another_repository() -> Value {
 struct Fleet {
     web: Application,
     applications: Applications,
+    definitions: Arc<Definitions>,
     ledger: Mutex<Ledger>,
     jobs: Vec<Job>,
     now: Now,
@@ -116,6 +117,7 @@ impl Fleet {
         Self {
             web: serde_json::from_value(web).unwrap(),
             applications,
+            definitions: definitions(),
             ledger: Mutex::default(),
             jobs: Vec::new(),
             now: start(),
@@ -129,7 +131,7 @@ impl Fleet {
         let comparison = shop.compare(&refresh(&shop, self.now).request);
         let findings = Inquiry {
             app: &self.web,
-            scope: &Scope::of(&self.web, &definitions(), &config).unwrap(),
+            scope: &Scope::of(&self.web, &self.definitions, &config).unwrap(),
             config: &config,
             applications: &self.applications,
             has_objects_of: &|instance| instance == "seen-here",
@@ -167,6 +169,12 @@ impl Fleet {
             self.ledger.lock().handle_rendered(job, answer, self.now);
         }
         asked
+    }
+
+    fn store(&self, mut app: Value, version: usize) {
+        app["metadata"]["resourceVersion"] = version.to_string().into();
+        let stored = StoredApp::read(app.to_string().as_bytes()).unwrap();
+        self.applications.apply(Update::Upsert(stored));
     }
 
     fn report(&mut self, message: &str) {
@@ -273,6 +281,44 @@ fn a_sibling_that_is_behind_is_rendered_once_at_the_commit() {
     assert_eq!(fleet.fate(&object("Namespace/shop")), B_LIVES_IN_IT);
     assert_eq!(fleet.fate(&object("ConfigMap/shop/z")), "deleted");
     assert!(fleet.jobs.is_empty());
+}
+
+#[test]
+fn a_change_counts_in_the_very_next_inquiry() {
+    let (mut fleet, map) = (Fleet::of([app("b", "abc", &[], json!({}))]), object(MAP));
+    assert_eq!(fleet.fate(&map), "deleted");
+    fleet.store(app("b", "abc", &[MAP], json!({})), 2);
+    assert_eq!(fleet.fate(&map), "to b");
+    fleet.store(app("b", "abc", &[], json!({})), 3);
+    assert_eq!(fleet.fate(&map), "deleted");
+    fleet.store(app("c", "old", &[], json!({})), 4);
+    assert_eq!(fleet.fate(&map), "undecided");
+    fleet.render(Some(&[MAP]));
+    assert_eq!(fleet.fate(&map), "to c");
+
+    // More changes than are remembered.
+    fleet.store(app("a", "abc", &[MAP], json!({})), 5);
+    (6..1_100).for_each(|version| fleet.store(app("b", "abc", &[], json!({})), version));
+    assert_eq!(fleet.fate(&map), "to a");
+}
+
+#[test]
+fn the_inquiries_of_one_commit_look_at_each_application_a_few_times() {
+    const APPS: usize = 200;
+    let label = |n: usize| format!("ConfigMap/team-{n}/settings");
+    let member = |n: usize, at| app(&format!("app-{n}"), at, &[&label(n)], json!({}));
+    let mut fleet = Fleet::of((0..APPS).map(|n| member(n, "old")));
+    for _ in 0..APPS {
+        assert_eq!(fleet.fate(&object(MAP)), "undecided");
+    }
+    assert_eq!(fleet.render(Some(&[])).len(), APPS);
+    for n in 0..APPS {
+        assert_eq!(fleet.fate(&object(MAP)), "deleted");
+        assert_eq!(fleet.fate(&object(&label(n))), format!("to app-{n}"));
+        fleet.store(member(n, "abc"), 2);
+    }
+    let looks = fleet.ledger.lock().looks;
+    assert!(looks < 6 * APPS, "{looks}");
 }
 
 #[test]
