@@ -33,14 +33,18 @@ pub(crate) fn note_if_unanswered(reply: &mut Reply) {
 
 /// How long until a sync that an outage has ended is made again. `None` for any other operation.
 pub(crate) fn rest_after(last: &OperationState, now: Timestamp) -> Option<Duration> {
+    let ended_at = last.finished_at.unwrap_or(last.started_at);
+    is_ended_by_outage(last).then(|| until(ended_at, REST, now).min(REST))
+}
+
+/// Whether `last` is an automated sync that failed for want of an answer.
+pub fn is_ended_by_outage(last: &OperationState) -> bool {
     let has_failed = matches!(last.phase, OperationPhase::Failed | OperationPhase::Error);
     let mut results = last.sync_result.iter().flat_map(|it| &it.resources);
     let is_outage = last.message.starts_with(NOT_COMPARED)
         || (last.message.starts_with(TASKS_FAILED)
             && results.any(|it| it.message.contains(UNANSWERED)));
-    let ended_at = last.finished_at.unwrap_or(last.started_at);
-    (has_failed && is_outage && last.operation.initiated_by.automated)
-        .then(|| until(ended_at, REST, now).min(REST))
+    has_failed && is_outage && last.operation.initiated_by.automated
 }
 
 #[cfg(test)]

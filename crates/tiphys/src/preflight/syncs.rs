@@ -2,15 +2,28 @@
 
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Application, ConditionType, ResourceResult, SyncStatus};
-use tiphys_sync::{calls_for_sync, is_partial, last_attempt};
+use tiphys_sync::{calls_for_sync, is_ended_by_outage, is_partial, last_attempt};
 
 /// Why `app` would or may be synced. Nothing is rendered here, so only the shadow can be sure.
 pub fn at_the_swap(app: &Application) -> Option<&'static str> {
     let (status, last) = (&app.status, app.status.operation_state.as_ref());
+    let compared = status.sync.revisions.iter().chain([&status.sync.revision]);
+    let compared = || compared.clone().filter(|it| !it.is_empty());
+    let is_attempted = last_attempt(app).is_some_and(|it| compared().eq(it.revisions));
+    if last.is_some_and(is_ended_by_outage) && calls_for_sync(app) {
+        return Some(
+            "Tiphys would sync it at the swap: its last automated sync failed for want of a render or of the cluster",
+        );
+    }
+    let is_running = (app.operation.as_ref()).is_some_and(|it| it.initiated_by.automated);
+    if is_running && app.spec.automated().is_some() && last_attempt(app).is_some() && !is_attempted
+    {
+        return Some(
+            "Tiphys would end its running sync at the swap and sync the newer commit, if that changes an object that the sync waits for",
+        );
+    }
     if status.sync.status == Some(SyncStatus::OutOfSync) {
-        let compared = status.sync.revisions.iter().chain([&status.sync.revision]);
-        let compared = compared.filter(|it| !it.is_empty());
-        if !calls_for_sync(app) || last_attempt(app).is_some_and(|it| compared.eq(it.revisions)) {
+        if !calls_for_sync(app) || is_attempted {
             return None;
         }
         if last.is_some_and(is_partial) {
@@ -107,6 +120,28 @@ mod tests {
             },
             Some("dry run"),
         );
+        for (message, expected) in [
+            (
+                "ComparisonError: Failed to load target state: EOF",
+                Some("for want of"),
+            ),
+            ("one or more objects failed to apply", None),
+        ] {
+            let failed = |app: &mut Value| {
+                let state = &mut app["status"]["operationState"];
+                (state["phase"], state["message"]) = ("Error".into(), message.into());
+                state["operation"]["initiatedBy"] = json!({"automated": true});
+            };
+            check(failed, expected);
+        }
+        for (revision, expected) in [("a", None), ("b", Some("end its running sync"))] {
+            let running = |app: &mut Value| {
+                app["operation"] = json!({"sync": {}, "initiatedBy": {"automated": true}});
+                app["status"]["operationState"]["phase"] = "Running".into();
+                app["status"]["sync"] = json!({"status": "OutOfSync", "revision": revision});
+            };
+            check(running, expected);
+        }
         for heals in [false, true] {
             let policy =
                 |app: &mut Value| app["spec"]["syncPolicy"]["automated"]["selfHeal"] = heals.into();
