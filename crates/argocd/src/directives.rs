@@ -161,15 +161,19 @@ pub trait Directives: Manifest {
 
     /// Both annotations add up. `BeforeHookCreation` holds when neither names a policy.
     fn has_delete_policy(&self, policy: HookDeletePolicy) -> bool {
-        let words = |key| Options::from_annotation(self.annotation(key)).iter();
-        let ours = words(annotation::HOOK_DELETE_POLICY).filter_map(HookDeletePolicy::parse);
-        let helms =
-            words(annotation::HELM_HOOK_DELETE_POLICY).filter_map(HookDeletePolicy::from_helm);
-        let mut policies = ours.chain(helms).peekable();
+        let mut policies = self.named_delete_policies().peekable();
         match policies.peek() {
             None => policy == HookDeletePolicy::BeforeHookCreation,
             Some(_) => policies.any(|named| named == policy),
         }
+    }
+
+    fn named_delete_policies(&self) -> impl Iterator<Item = HookDeletePolicy> {
+        let words = |key| Options::from_annotation(self.annotation(key)).iter();
+        let ours = words(annotation::HOOK_DELETE_POLICY).filter_map(HookDeletePolicy::parse);
+        let helms =
+            words(annotation::HELM_HOOK_DELETE_POLICY).filter_map(HookDeletePolicy::from_helm);
+        ours.chain(helms)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The objects without which a hook could not run.
+//! The objects without which a hook or a cascade could not run.
 
 use std::collections::HashSet;
 
@@ -61,4 +61,9 @@ fn add_references(value: &Value, namespace: &str, needed: &mut HashSet<ObjectKey
     for inner in members.chain(value.as_array().into_iter().flatten()) {
         add_references(inner, namespace, needed);
     }
+}
+
+/// Whether deleting this object begins a cascade, which cannot end without its AppProject.
+pub(crate) fn a_project(key: &ObjectKey) -> bool {
+    key.is_kind("argoproj.io", "Application") || key.is_kind("argoproj.io", "ApplicationSet")
 }

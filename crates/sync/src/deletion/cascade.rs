@@ -6,10 +6,11 @@ use tiphys_argocd::{Directives, HookType, Options};
 use tiphys_object::Manifest;
 
 use super::{
-    Deletion, DeletionAction, DeletionStage, Item, Origin, is_own_project, is_unread, once_read,
+    Deletion, DeletionAction, DeletionStage, Item, Origin, is_deleted, is_own_project, is_unread,
+    once_read,
 };
 use crate::request::Seen;
-use crate::{Cause, HOOK_STAMP, HoldKind, Propagation, Reprieve, Verb};
+use crate::{Cause, HOOK_STAMP, HoldKind, Propagation, Reprieve, Verb, needs};
 
 impl Deletion<'_> {
     pub(super) fn cascade(&self, propagation: Propagation) -> DeletionAction {
@@ -84,6 +85,13 @@ impl Deletion<'_> {
             || self.reprieve(live).is_some()
             || self.needed_by_hooks.contains(&live.key())
             || is_own_project(self.app, &live.key())
+            || live.is_kind("argoproj.io", "AppProject") && self.has_children_to_delete()
+    }
+
+    fn has_children_to_delete(&self) -> bool {
+        let is_to_go = |live: &Value| self.may_go(live) && self.reprieve(live).is_none();
+        let mut children = (self.items.iter()).filter(|it| needs::a_project(&it.subject.key));
+        children.any(|it| is_deleted(it) || self.ours(it).is_some_and(is_to_go))
     }
 
     fn reprieve(&self, live: &Value) -> Option<&Reprieve> {

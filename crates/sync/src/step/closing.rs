@@ -132,7 +132,7 @@ impl Step<'_> {
             HookCleanup::Nothing => false,
             HookCleanup::Policy(policy) => task.has_delete_policy(*policy),
             HookCleanup::Terminated => {
-                task.result.message == TERMINATED
+                task.result.message == TERMINATED && !task.holds_data()
                     || task.has_failed() && task.has_delete_policy(HookDeletePolicy::HookFailed)
             }
         };

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tiphys_argocd::{Directives, SyncPhase};
+use tiphys_argocd::{Directives, SyncOperation, SyncPhase};
 use tiphys_object::{GroupKind, Manifest, Str};
 
 use super::task::Task;
+use crate::needs;
 
 /// Within a wave. All other kinds follow.
 const KINDS: [&str; 35] = [
@@ -46,9 +47,12 @@ const KINDS: [&str; 35] = [
     "APIService",
 ];
 
-pub(super) fn arrange(tasks: &mut [Task], prune_last: bool) {
+pub(super) fn arrange(tasks: &mut [Task], sync: &SyncOperation) {
     mirror_prune_waves(tasks);
-    defer_prunes(tasks, prune_last);
+    defer_prunes(tasks, sync);
+    if sync.prune {
+        prune_projects_after_children(tasks);
+    }
     tasks.sort_by_cached_key(|task| {
         let key = &task.subject.key;
         let rank = KINDS.iter().position(|kind| *kind == key.kind);
@@ -86,13 +90,15 @@ fn mirror_prune_waves(tasks: &mut [Task]) {
     }
 }
 
-fn defer_prunes(tasks: &mut [Task], all: bool) {
+fn defer_prunes(tasks: &mut [Task], sync: &SyncOperation) {
+    let all = sync.options().has("PruneLast=true");
     let in_sync = tasks.iter().filter(|task| task.phase == SyncPhase::Sync);
     let last_wave = in_sync.fold(0, |last, task| task.wave.max(last));
     // A renamed child must exist before the old one's cascade asks who wants its objects.
     let is_child = |task: &Task| task.subject.key.is_kind("argoproj.io", "Application");
-    let adds_a_child = (tasks.iter())
-        .any(|task| is_child(task) && !task.is_prune() && task.subject.object().is_none());
+    let adds_a_child = sync.prune
+        && (tasks.iter())
+            .any(|task| is_child(task) && !task.is_prune() && task.subject.object().is_none());
     for task in tasks.iter_mut().filter(|task| task.is_prune()) {
         let live = task.subject.object();
         if all
@@ -100,6 +106,19 @@ fn defer_prunes(tasks: &mut [Task], all: bool) {
             || live.is_some_and(|live| live.sync_options().has("PruneLast=true"))
         {
             task.wave = last_wave.saturating_add(1);
+        }
+    }
+}
+
+fn prune_projects_after_children(tasks: &mut [Task]) {
+    let prunes = tasks.iter().filter(|task| task.is_prune());
+    let children = prunes.filter(|task| needs::a_project(&task.subject.key));
+    let Some(last) = children.map(|task| task.wave).max() else {
+        return;
+    };
+    for task in tasks.iter_mut().filter(|task| task.is_prune()) {
+        if task.subject.key.is_kind("argoproj.io", "AppProject") {
+            task.wave = task.wave.max(last.saturating_add(1));
         }
     }
 }

@@ -29,7 +29,7 @@ impl Planner<'_> {
         tasks.extend(self.namespace_task(&wanted));
         let pairs = pairs.into_iter();
         tasks.extend(pairs.filter_map(|pair| self.resource_task(pair, &wanted)));
-        order::arrange(&mut tasks, self.sync.options().has("PruneLast=true"));
+        order::arrange(&mut tasks, self.sync);
         self.recall(&mut tasks);
         tasks
     }

@@ -139,6 +139,22 @@ impl Task {
         matches!(&self.work, Work::Hook(hook) if hook.has_delete_policy(policy))
     }
 
+    /// Whether deleting this hook, to run it again or to cut it short, would lose what others have put
+    /// in it. Only a volume is taken for scratch space, and only if its manifest says so.
+    pub fn holds_data(&self) -> bool {
+        let key = &self.subject.key;
+        let is_volume =
+            key.is_kind("", "PersistentVolumeClaim") || key.is_kind("", "PersistentVolume");
+        let is_scratch = || {
+            let mut policies = self
+                .target()
+                .into_iter()
+                .flat_map(Value::named_delete_policies);
+            policies.any(|it| it == HookDeletePolicy::BeforeHookCreation)
+        };
+        key.is_kind("", "Namespace") || key.is_crd() || is_volume && !is_scratch()
+    }
+
     /// Whether `live` was created by this very task.
     pub fn has_stamped(&self, live: &Value) -> bool {
         let ours = self.target().and_then(|hook| hook.annotation(HOOK_STAMP));

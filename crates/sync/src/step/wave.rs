@@ -251,7 +251,7 @@ impl Step<'_> {
             _ => false,
         };
         let must_go = task.has_delete_policy(HookDeletePolicy::BeforeHookCreation) || is_overdue();
-        if live.is_terminating() || !must_go {
+        if live.is_terminating() || !must_go || task.holds_data() {
             return seen.release();
         }
         if !live.is_hook() && !self.env.tracker.tracks(live) {

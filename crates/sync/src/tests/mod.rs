@@ -5,6 +5,7 @@ mod deletion;
 mod interruption;
 mod lifecycle;
 mod property;
+mod reports;
 mod reprieves;
 mod safety;
 mod setbacks;

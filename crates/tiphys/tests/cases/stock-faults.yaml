@@ -200,6 +200,52 @@ fix-behind-a-stuck-sync:
       untilStock: {"app.status.conditions[0].type": DeletionError, "objects[Namespace/$NAME-own]": null}
       untilTiphys: {app: null, "objects[Namespace/$NAME-own]": null, "objects[ClusterRole/$NAME-bye]": "*"}
 
+3846-claim-as-a-hook:
+  steps:
+    - git: {PersistentVolumeClaim/data: {argo: {hook: PreSync}}, ConfigMap/a: {}}
+      sync: {}
+      until: {app.status.operationState.message: waiting for completion*}
+    - status: {PersistentVolumeClaim/data: {phase: Bound}}
+      until: *synced
+    - sync: {}
+      kept: {"*": A hook is a Namespace}
+      untilStock: {"objects[PersistentVolumeClaim/data].metadata.uid": <uid 2>}
+      untilTiphys:
+        <<: *succeeded
+        app.status.history[1].revision: $REV1
+        objects[PersistentVolumeClaim/data].metadata.uid: <uid 1>
+
+3175-project-and-child-pruned-together:
+  steps:
+    - git:
+        ConfigMap/stays: {}
+        child:ConfigMap/a: {metadata: {finalizers: [example.com/hold]}}
+        AppProject/$ARGOCD/$NAME-team:
+          argo: {sync-wave: -1}
+          spec: {sourceRepos: ["*"], destinations: [{server: "*", namespace: "*"}]}
+        Application/$ARGOCD/$NAME-child:
+          argo: {sync-wave: -1}
+          metadata: {finalizers: [resources-finalizer.argocd.argoproj.io]}
+          spec:
+            project: $NAME-team
+            source: {repoURL: $REPO, path: child, targetRevision: main}
+            destination: {server: $SERVER, namespace: $NAME}
+      sync: {}
+      racy: ["*"]
+      until: *succeeded
+    - patch: {Application/$NAME-child: {operation: {sync: {}}}}
+      racy: ["*"]
+      until: {"objects[ConfigMap/a]": "*", "others[$NAME-child].app.operation": null}
+    - git: {AppProject/$ARGOCD/$NAME-team: null, Application/$ARGOCD/$NAME-child: null}
+      sync: {prune: true}
+      kept: &project-last {"*": A prune or cascade takes an AppProject}
+      untilStock: {"objects[AppProject/$ARGOCD/$NAME-team]": null}
+      untilTiphys: {"objects[AppProject/$ARGOCD/$NAME-team]": "*", "objects[ConfigMap/a].metadata.deletionTimestamp": "*"}
+    - patch: {ConfigMap/a: {metadata: {finalizers: null}}}
+      kept: *project-last
+      untilStock: {"others[$NAME-child].app.metadata.deletionTimestamp": "*"}
+      untilTiphys: {<<: *synced, "others[$NAME-child].app": null, "objects[AppProject/$ARGOCD/$NAME-team]": null}
+
 8782-autoscaler-without-metrics:
   steps:
     - git: {HorizontalPodAutoscaler/web: {spec: {maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}}

@@ -436,7 +436,8 @@ impl World {
 
 fn assess(live: &Value) -> Option<HealthStatus> {
     let health = HealthStatus::parse(live.str_at(&["status", "health"]));
-    matches!(live.kind(), "Job" | "Deployment").then(|| health.unwrap_or(HealthStatus::Progressing))
+    let is_workload = matches!(live.kind(), "Job" | "Deployment");
+    health.or(is_workload.then_some(HealthStatus::Progressing))
 }
 
 struct Facts {
