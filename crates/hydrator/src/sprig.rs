@@ -6,10 +6,10 @@ use regex::Regex;
 
 use crate::template::MAX_BYTES;
 
-type Outcome<T = Value> = Result<T, TemplateError>;
+type Evaluated<T = Value> = Result<T, TemplateError>;
 
 /// The name, the number of arguments unless any will do, and the function.
-type Function = (&'static str, Option<usize>, fn(Args<'_>) -> Outcome);
+type Function = (&'static str, Option<usize>, fn(Args<'_>) -> Evaluated);
 
 const FUNCTIONS: &[Function] = &[
     ("lower", Some(1), |a| text(a.text(0)?.to_lowercase())),
@@ -87,7 +87,7 @@ const FUNCTIONS: &[Function] = &[
             .text(1)?
             .split(separator)
             .filter(|it| !(separator.is_empty() && it.is_empty()));
-        parts.map(text).collect::<Outcome<_>>().map(Value::List)
+        parts.map(text).collect::<Evaluated<_>>().map(Value::List)
     }),
     ("join", Some(2), |a| {
         let items = match a.value(1) {
@@ -161,30 +161,30 @@ impl<'a> Args<'a> {
         self.0.get(index).unwrap_or(&Value::Nil)
     }
 
-    fn text(self, index: usize) -> Outcome<&'a str> {
+    fn text(self, index: usize) -> Evaluated<&'a str> {
         self.value(index)
             .as_str()
             .ok_or_else(|| self.mismatch(index, "string"))
     }
 
-    fn number(self, index: usize) -> Outcome<i64> {
+    fn number(self, index: usize) -> Evaluated<i64> {
         self.value(index)
             .as_int()
             .ok_or_else(|| self.mismatch(index, "int"))
     }
 
-    fn count(self, index: usize) -> Outcome<usize> {
+    fn count(self, index: usize) -> Evaluated<usize> {
         usize::try_from(self.number(index)?).map_err(|_| self.mismatch(index, "a number from 0"))
     }
 
-    fn list(self, index: usize) -> Outcome<&'a [Value]> {
+    fn list(self, index: usize) -> Evaluated<&'a [Value]> {
         match self.value(index) {
             Value::List(items) => Ok(items),
             _ => Err(self.mismatch(index, "list")),
         }
     }
 
-    fn regex(self, index: usize) -> Outcome<Regex> {
+    fn regex(self, index: usize) -> Evaluated<Regex> {
         Regex::new(self.text(index)?).map_err(|error| TemplateError::Exec(error.to_string()))
     }
 
@@ -196,13 +196,13 @@ impl<'a> Args<'a> {
     }
 }
 
-fn text(text: impl AsRef<str>) -> Outcome {
+fn text(text: impl AsRef<str>) -> Evaluated {
     fits(1, text.as_ref().len())?;
     Ok(Value::String(text.as_ref().into()))
 }
 
 /// Refuses a text before its memory is taken.
-fn fits(pieces: usize, bytes_each: usize) -> Outcome<()> {
+fn fits(pieces: usize, bytes_each: usize) -> Evaluated<()> {
     match pieces.saturating_mul(bytes_each) <= MAX_BYTES {
         true => Ok(()),
         false => Err(TemplateError::Write),
@@ -221,7 +221,7 @@ fn bytes(whole: &str, start: usize, end: usize) -> &str {
 }
 
 /// A negative length keeps the end.
-fn truncate(args: Args<'_>) -> Outcome {
+fn truncate(args: Args<'_>) -> Evaluated {
     let (length, whole) = (args.number(0)?, args.text(1)?);
     let kept = usize::try_from(length.unsigned_abs()).unwrap_or(usize::MAX);
     text(match length < 0 {
@@ -230,7 +230,7 @@ fn truncate(args: Args<'_>) -> Outcome {
     })
 }
 
-fn indent(args: Args<'_>) -> Outcome<String> {
+fn indent(args: Args<'_>) -> Evaluated<String> {
     let (width, lines) = (args.count(0)?, args.text(1)?.split('\n'));
     fits(lines.clone().count(), width)?;
     let margin = " ".repeat(width);

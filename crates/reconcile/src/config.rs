@@ -1,11 +1,11 @@
 //! What the operator chooses at start-up. Everything in `argocd-cm` is followed live instead.
 
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use tiphys_sync::SelfHeal;
-
-use crate::prune::PruneLimit;
 
 /// The controller's settings, already parsed. The defaults are stock's.
 #[derive(Clone, Debug)]
@@ -117,5 +117,30 @@ impl EventFilter {
             Self::All => true,
             Self::Only(reasons) => reasons.iter().any(|enabled| enabled == reason),
         }
+    }
+}
+
+/// The percentage of its objects that an Application may lose to an automated sync.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PruneLimit(pub(crate) u8);
+
+impl Default for PruneLimit {
+    fn default() -> Self {
+        Self(50)
+    }
+}
+
+impl FromStr for PruneLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+        (number.filter(|it| *it <= 100).map(Self)).ok_or("expected a percentage from 0 to 100")
+    }
+}
+
+impl fmt::Display for PruneLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", self.0)
     }
 }

@@ -14,6 +14,7 @@
 
 pub mod app;
 pub mod assign;
+mod claims;
 pub mod cluster_info;
 pub mod compare;
 mod config;

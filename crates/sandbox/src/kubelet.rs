@@ -14,7 +14,7 @@ use crate::background::Background;
 pub const OUTCOME_ANNOTATION: &str = "sandbox.tiphys/outcome";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Exit {
     Succeeded,
     Failed,
 }
@@ -60,8 +60,8 @@ fn run_pod(api: &Api, pod: &Value) -> Result<()> {
         .unwrap_or(default)
     {
         "Ready" => mark_pod_ready(api, pod),
-        "Succeeded" => finish_pod(api, pod, Outcome::Succeeded),
-        "Failed" => finish_pod(api, pod, Outcome::Failed),
+        "Succeeded" => finish_pod(api, pod, Exit::Succeeded),
+        "Failed" => finish_pod(api, pod, Exit::Failed),
         _ => Ok(()),
     }
 }
@@ -75,10 +75,10 @@ pub fn mark_pod_ready(api: &Api, pod: &Value) -> Result<()> {
     )
 }
 
-pub fn finish_pod(api: &Api, pod: &Value, outcome: Outcome) -> Result<()> {
+pub fn finish_pod(api: &Api, pod: &Value, outcome: Exit) -> Result<()> {
     let (phase, code, reason) = match outcome {
-        Outcome::Succeeded => ("Succeeded", 0, "Completed"),
-        Outcome::Failed => ("Failed", 1, "Error"),
+        Exit::Succeeded => ("Succeeded", 0, "Completed"),
+        Exit::Failed => ("Failed", 1, "Error"),
     };
     let state =
         json!({"exitCode": code, "reason": reason, "startedAt": now(), "finishedAt": now()});
@@ -109,7 +109,7 @@ fn set_pod_status(api: &Api, pod: &Value, phase: &str, state: &Value) -> Result<
 }
 
 /// Ends a Job in a cluster that has no kube-controller-manager.
-pub fn finish_job(api: &Api, job: &Value, outcome: Outcome) -> Result<()> {
+pub fn finish_job(api: &Api, job: &Value, outcome: Exit) -> Result<()> {
     let now = now();
     let conditions = |kinds: [&str; 2], reason: &str, message: &str| {
         kinds.map(|kind| {
@@ -117,11 +117,11 @@ pub fn finish_job(api: &Api, job: &Value, outcome: Outcome) -> Result<()> {
         })
     };
     let status = match outcome {
-        Outcome::Succeeded => json!({
+        Exit::Succeeded => json!({
             "startTime": now, "completionTime": now, "succeeded": 1,
             "conditions": conditions(["SuccessCriteriaMet", "Complete"], "CompletionsReached", "The Job succeeded"),
         }),
-        Outcome::Failed => json!({
+        Exit::Failed => json!({
             "startTime": now, "failed": 1,
             "conditions": conditions(["FailureTarget", "Failed"], "BackoffLimitExceeded", "The Job failed"),
         }),

@@ -1,6 +1,7 @@
 //! The source hydrator: it gives each branch that this replica owns its turns, under a Permit of
 //! the branch's own. `tiphys_hydrator` decides what a turn does.
 
+mod dry;
 mod members;
 mod run;
 mod tried;

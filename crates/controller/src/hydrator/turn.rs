@@ -12,7 +12,7 @@ use tiphys_reconcile::app::{AppKey, StoredApp};
 use tiphys_services::RenderError;
 use tokio::time::Instant;
 
-use super::run::Dry;
+use super::dry::Dry;
 use super::{DAY, Hydrator};
 
 /// How soon a check that got no answer is repeated, and how often a doubted branch is looked at.

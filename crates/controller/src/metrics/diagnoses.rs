@@ -6,11 +6,10 @@ use tiphys_ownership::Destination;
 use tiphys_reconcile::Config;
 use tiphys_reconcile::app::Summary;
 use tiphys_reconcile::definitions::Definitions;
-use tiphys_reconcile::diagnose::{Report, State};
+use tiphys_reconcile::diagnose::{Report, State, cluster_name, diagnose_own};
 
 use super::scrape::Metric::{self, Gauge};
 use super::scrape::{Scrape, labels};
-use crate::vitals::{cluster_name, diagnose_own};
 
 const UP: Metric = Gauge("tiphys_dependency_up", "Whether it answers this replica");
 const LATENCY: Metric = Gauge(

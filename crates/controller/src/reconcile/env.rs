@@ -17,7 +17,7 @@ use tiphys_reconcile::{Config, Now, Scope, operation, refresh};
 use tokio::sync::Notify;
 
 use super::events::Events;
-use super::siblings::Siblings;
+use super::sibling_orders::Siblings;
 use crate::caches::Cache;
 use crate::metrics::Metrics;
 use crate::outside::Outside;

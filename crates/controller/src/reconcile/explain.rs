@@ -1,12 +1,11 @@
 //! Logs what is in an Application's way, once for each change, and keeps what the commands show.
 
 use tiphys_reconcile::app::Summary;
-use tiphys_reconcile::diagnose::{Cause, State, notes};
+use tiphys_reconcile::diagnose::{Cause, State, diagnose_own, notes};
 use tracing::Span;
 
 use super::env::{Env, Memory};
 use crate::outside::Outside;
-use crate::vitals::diagnose_own;
 
 /// Gives every line within it the fields that stock's lines have.
 pub(crate) fn span(app: &Summary, server: &str) -> Span {

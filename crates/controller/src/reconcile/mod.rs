@@ -13,6 +13,7 @@ mod record;
 mod refresh;
 mod scripts;
 mod send;
+mod sibling_orders;
 mod siblings;
 mod sync;
 mod sync_env;

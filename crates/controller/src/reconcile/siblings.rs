@@ -1,22 +1,17 @@
 //! Finds out what other Applications want before a deletion, rendering them in the background.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::{FutureExt, StreamExt};
-use parking_lot::Mutex;
 use tiphys_argocd::Application;
-use tiphys_client::Catalog;
 use tiphys_reconcile::Scope;
 use tiphys_reconcile::compare::Comparison;
-use tiphys_reconcile::definitions::Definitions;
 use tiphys_reconcile::interruption::Interruption;
-use tiphys_reconcile::prune::{Claims, Doomed, Inquiry, Job, Ledger};
+use tiphys_reconcile::prune::{Claims, Doomed, Inquiry};
 use tiphys_sync::Reprieves;
-use tokio::sync::Notify;
 
 use super::env::{Env, Services};
+use super::sibling_orders::Order;
 use crate::outside::{Cluster, Outside};
 
 /// The rest of the repo-server's turns are left to refreshes.
@@ -24,32 +19,6 @@ const RENDERS_AT_ONCE: usize = 8;
 /// How long a worker is held for renders that have only just been asked for.
 const MOMENT: Duration = Duration::from_secs(2);
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
-
-pub(crate) struct Siblings {
-    ledger: Mutex<Ledger>,
-    /// The ledger has at most one job for each Application, which bounds this.
-    orders: UnboundedSender<Order>,
-    pending: Mutex<Option<UnboundedReceiver<Order>>>,
-    idle: Notify,
-}
-
-struct Order {
-    job: Job,
-    definitions: Arc<Definitions>,
-    catalog: Arc<Catalog>,
-}
-
-impl Siblings {
-    pub fn new() -> Self {
-        let (orders, pending) = unbounded();
-        Self {
-            ledger: Mutex::default(),
-            orders,
-            pending: Some(pending).into(),
-            idle: Notify::new(),
-        }
-    }
-}
 
 /// Those of `doomed` that must not simply be deleted. A cascade has no `comparison`.
 pub(super) async fn inquire<O: Outside>(

@@ -9,14 +9,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tiphys_argocd::{ClusterSecret, Time};
 use tiphys_cluster::LiveCluster;
 use tiphys_fleet::{Fleet, MAX_REPORT_BYTES};
-use tiphys_object::Redacted;
-use tiphys_reconcile::Config;
-use tiphys_reconcile::app::Summary;
-use tiphys_reconcile::definitions::Definitions;
-use tiphys_reconcile::diagnose::{self, Diagnosis, Patience, Report, Service, Surroundings};
 use tiphys_services::{Redis, RepoServer};
 use tokio::time::MissedTickBehavior;
 
@@ -60,36 +54,4 @@ impl Vitals {
             self.metrics.report.store(report.into());
         }
     }
-}
-
-/// As the commands call it.
-pub(crate) fn cluster_name(cluster: &ClusterSecret) -> String {
-    Redacted(if cluster.name.is_empty() {
-        &cluster.server
-    } else {
-        &cluster.name
-    })
-    .to_string()
-}
-
-/// The diagnosis of an Application that this replica serves.
-pub(crate) fn diagnose_own(
-    app: &Summary,
-    definitions: &Definitions,
-    config: &Config,
-    report: Option<&Report>,
-    now: Time,
-) -> Diagnosis {
-    let cluster = report.and(definitions.cluster(&app.destination));
-    let around = Surroundings {
-        now,
-        patience: Patience::new(config.resync.stale_after()),
-        service: Service::Served,
-        cluster: &cluster.map(|it| cluster_name(it)).unwrap_or_default(),
-        unresolved: None,
-        project: definitions.projects.get(&app.project).map(|it| &**it),
-        self_heal: config.self_heal,
-        report,
-    };
-    diagnose::diagnose(app, &around)
 }

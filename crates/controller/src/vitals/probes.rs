@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 use futures::future::{join_all, join3};
 use tiphys_argocd::Time;
 use tiphys_cluster::LiveCluster;
-use tiphys_reconcile::diagnose::{ClusterReport, Outage, Peer, Report, shorten};
+use tiphys_reconcile::diagnose::{ClusterReport, Outage, Peer, Report, cluster_name, shorten};
 use tiphys_services::{Redis, RepoServer};
 
-use super::cluster_name;
 use crate::snapshot::Snapshot;
 
 const PING_LIMIT: Duration = Duration::from_secs(5);

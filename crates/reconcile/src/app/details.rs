@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tiphys_argocd::{
-    HealthStatus, Operation, OperationPhase, ResourceStatus, ResultCode, SyncResult, SyncStatus,
-    Time,
+    Health, HealthStatus, Operation, OperationPhase, ResourceStatus, ResultCode, SyncResult,
+    SyncStatus, Time,
 };
 use tiphys_object::{Manifest, ObjectKey};
 
@@ -103,7 +103,7 @@ impl Details {
             unhealthy: first(
                 resources
                     .iter()
-                    .filter_map(|it| crate::diagnose::ill_health(&it.key(), it.health.as_ref()?)),
+                    .filter_map(|it| ill_health(&it.key(), it.health.as_ref()?)),
             ),
             ..Self::default()
         };
@@ -155,6 +155,16 @@ impl Details {
 pub fn label(key: &ObjectKey) -> String {
     let slash = if key.namespace.is_empty() { "" } else { "/" };
     format!("{} {}{slash}{}", key.kind, key.namespace, key.name)
+}
+
+pub(crate) fn ill_health(key: &ObjectKey, health: &Health) -> Option<String> {
+    let status = health.status.filter(|it| *it != HealthStatus::Healthy)?;
+    let colon = if health.message.is_empty() { "" } else { ": " };
+    Some(format!(
+        "{} is {status}{colon}{}",
+        label(key),
+        health.message
+    ))
 }
 
 /// The first few, and how many are left out.

@@ -10,6 +10,7 @@ mod stored;
 mod summary;
 
 pub use applications::{Applications, Transition};
+pub(crate) use details::ill_health;
 pub use details::{Details, FailedSync, first, label};
 pub use key::AppKey;
 pub use patch::application_patch;

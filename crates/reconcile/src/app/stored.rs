@@ -9,7 +9,7 @@ use tiphys_object::Object;
 
 use super::excerpt::{Excerpt, Members, member};
 use super::summary::Summary;
-use crate::prune::Stake;
+use crate::claims::Stake;
 
 /// The summary, and the compressed body.
 #[derive(Debug)]

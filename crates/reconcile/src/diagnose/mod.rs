@@ -7,6 +7,7 @@
 mod cause;
 mod group;
 mod objects;
+mod own;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -23,8 +24,8 @@ use tiphys_sync::{HoldKind, SelfHeal};
 
 pub use self::cause::{Cause, State, Words};
 pub use self::group::{Group, group};
-pub(crate) use self::objects::ill_health;
 pub use self::objects::notes;
+pub use self::own::{cluster_name, diagnose_own};
 pub use self::report::{AppUsage, ClusterReport, NoisyObject, Outage, Peer, Report, Usage};
 use crate::app::{Automation, Details, Operation, Summary};
 

@@ -1,11 +1,10 @@
 //! What only the owner can say of an Application's objects, since only it has compared them.
 
 use serde_json::Value;
-use tiphys_argocd::{Health, HealthStatus};
-use tiphys_object::{Manifest, ObjectKey};
+use tiphys_object::Manifest;
 
 use super::{Cause, shorten};
-use crate::app::{first, label};
+use crate::app::{first, ill_health, label};
 use crate::compare::Verdict;
 use crate::refresh::Memory;
 
@@ -36,16 +35,6 @@ pub fn notes(cause: Cause, memory: &Memory) -> Vec<String> {
         _ => Vec::new(),
     };
     notes.iter().map(|it| shorten(it, LONGEST_NOTE)).collect()
-}
-
-pub(crate) fn ill_health(key: &ObjectKey, health: &Health) -> Option<String> {
-    let status = health.status.filter(|it| *it != HealthStatus::Healthy)?;
-    let colon = if health.message.is_empty() { "" } else { ": " };
-    Some(format!(
-        "{} is {status}{colon}{}",
-        label(key),
-        health.message
-    ))
 }
 
 /// Members of the verdict's entry among the managed resources.

@@ -9,10 +9,10 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::Doomed;
-use super::claims::Claims;
 use super::ledger::Question;
 use crate::Now;
 use crate::app::{AppKey, Applications, StoredApp};
+use crate::claims::Claims;
 use crate::definitions::Definitions;
 
 /// A change to an Application or a definition counts at once. Whatever else an answer rests on, such

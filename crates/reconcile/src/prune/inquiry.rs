@@ -11,11 +11,11 @@ use tiphys_ownership::Destination;
 use tiphys_sync::{Heir, Hold, HoldKind, Reprieve, Reprieves};
 
 use super::census::Census;
-use super::claims::{Claims, Line, compared_revisions};
 use super::ledger::{Job, Knowledge, Ledger, Question};
 use super::together::go_together;
 use super::{Doomed, holds};
 use crate::app::{AppKey, Applications, StoredApp};
+use crate::claims::{Claims, Line, compared_revisions};
 use crate::compare::Comparison;
 use crate::{Config, Now, Scope};
 

@@ -8,9 +8,9 @@ use tiphys_argocd::Freshness;
 use tiphys_object::Digest;
 
 use super::census::Census;
-use super::claims::{Claims, Line, Stake};
 use crate::Now;
 use crate::app::{AppKey, StoredApp};
+use crate::claims::{Claims, Line, Stake};
 
 /// How long an Application that does not render holds up the deletions of others.
 const PATIENCE: Duration = Duration::from_secs(120);

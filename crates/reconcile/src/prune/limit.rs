@@ -1,8 +1,5 @@
 //! The brake on an automated sync that would prune most of its Application.
 
-use std::fmt;
-use std::str::FromStr;
-
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Application, HistoryEntry, ResultCode, SyncStatus};
 use tiphys_object::{Manifest, ObjectKey};
@@ -10,35 +7,11 @@ use tiphys_sync::{Hold, HoldKind, REPLACE_STAMP, Reprieve, Reprieves, put_off_by
 
 use super::{Doomed, created, holds};
 use crate::compare::Comparison;
+use crate::config::PruneLimit;
 
 /// A smaller loss never trips the brake.
 const FEWEST_OBJECTS: usize = 10;
 const FEWEST_CHILDREN: usize = 3;
-
-/// The percentage of its objects that an Application may lose to an automated sync.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PruneLimit(u8);
-
-impl Default for PruneLimit {
-    fn default() -> Self {
-        Self(50)
-    }
-}
-
-impl FromStr for PruneLimit {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
-        (number.filter(|it| *it <= 100).map(Self)).ok_or("expected a percentage from 0 to 100")
-    }
-}
-
-impl fmt::Display for PruneLimit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}%", self.0)
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 struct Count {

@@ -6,7 +6,6 @@
 //! they are free.
 
 mod census;
-mod claims;
 mod holds;
 mod inquiry;
 mod ledger;
@@ -23,15 +22,16 @@ use tiphys_argocd::{Application, Directives, Options, Time};
 use tiphys_object::{GroupKind, Manifest, ObjectKey};
 use tiphys_sync::{HANDED_OVER, Inventory, Tracker, is_prunable};
 
-pub use self::claims::{Claims, Stake};
 pub use self::holds::{deletion_condition, settled_hold};
 pub use self::inquiry::{Findings, Inquiry};
 pub use self::ledger::{Job, Ledger};
-pub use self::limit::{PruneLimit, apply_limit, foresee_limit};
+pub use self::limit::{apply_limit, foresee_limit};
 pub use self::review::Review;
 pub(crate) use self::review::{follow_up, report};
 use crate::Scope;
+pub use crate::claims::{Claims, Stake};
 use crate::compare::Comparison;
+pub use crate::config::PruneLimit;
 
 /// An object that is about to be deleted, unless it is reprieved.
 #[derive(Clone, Debug, Default)]

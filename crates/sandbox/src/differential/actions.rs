@@ -10,7 +10,7 @@ use super::compare::matches;
 use super::observe::Observer;
 use super::shorthand::{Name, Variables, expand, text};
 use super::world::Install;
-use crate::kubelet::{self, Outcome};
+use crate::kubelet::{self, Exit};
 use crate::{Api, IN_CLUSTER, Link, Objects, wait_for};
 
 const ARGO: &str = "argoproj.io/v1alpha1";
@@ -132,7 +132,7 @@ impl<'a> Side<'a> {
         }
         for name in &step.fail {
             let job = self.find(name)?;
-            kubelet::finish_job(self.api(), &job, Outcome::Failed)?;
+            kubelet::finish_job(self.api(), &job, Exit::Failed)?;
         }
         for name in &step.delete {
             let object = self.find(name)?;
@@ -336,11 +336,11 @@ impl<'a> Side<'a> {
             &object["spec"]["replicas"],
         );
         let status = match text(&object["kind"]).as_str() {
-            "Job" => return kubelet::finish_job(self.api(), object, Outcome::Succeeded),
+            "Job" => return kubelet::finish_job(self.api(), object, Exit::Succeeded),
             "Pod" if object["spec"]["restartPolicy"] == "Always" => {
                 return kubelet::mark_pod_ready(self.api(), object);
             }
-            "Pod" => return kubelet::finish_pod(self.api(), object, Outcome::Succeeded),
+            "Pod" => return kubelet::finish_pod(self.api(), object, Exit::Succeeded),
             "Deployment" | "StatefulSet" => {
                 return kubelet::mark_deployment_available(self.api(), object);
             }

@@ -1,6 +1,6 @@
 //! The order in which an Application is taken down, where stock is too racy to compare with.
 
-use tiphys_sandbox::kubelet::{self, Outcome};
+use tiphys_sandbox::kubelet::{self, Exit};
 use tiphys_sandbox::*;
 
 use crate::support::{config_map, tiphys, workload};
@@ -60,7 +60,7 @@ fn delete_hooks_are_waited_for_on_both_sides_of_the_cascade() -> Result<()> {
         assert_eq!(writes, writes_so_far);
         let application = argo.applications().get(NAME)?;
         assert_eq!(application["status"]["conditions"], Value::Null);
-        kubelet::finish_job(argo.api(), &jobs.get(hook)?, Outcome::Succeeded)
+        kubelet::finish_job(argo.api(), &jobs.get(hook)?, Exit::Succeeded)
     };
 
     argo.applications().delete(NAME)?;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tiphys_sandbox::kubelet::{self, Outcome};
+use tiphys_sandbox::kubelet::{self, Exit};
 use tiphys_sandbox::*;
 
 use crate::support::{config_map, tiphys, workload};
@@ -96,7 +96,7 @@ impl<'a> Gated<'a> {
     fn open(&self, gate: usize) -> Result<()> {
         let object = self.reach(gate)?;
         match GATES[gate].0 {
-            "Job" => kubelet::finish_job(self.argo.api(), &object, Outcome::Succeeded),
+            "Job" => kubelet::finish_job(self.argo.api(), &object, Exit::Succeeded),
             _ => kubelet::mark_deployment_available(self.argo.api(), &object),
         }
     }

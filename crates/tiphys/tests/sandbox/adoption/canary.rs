@@ -45,7 +45,7 @@ fn a_cluster_goes_to_tiphys_and_back_with_one_writer_at_a_time() -> Result<()> {
         refused.code == Some(1) && refused.stdout.contains("/gated"),
         "{refused:?}"
     );
-    kubelet::finish_job(argo.api(), &hook, kubelet::Outcome::Succeeded)?;
+    kubelet::finish_job(argo.api(), &hook, kubelet::Exit::Succeeded)?;
 
     let deploy = |value| {
         repo.commit([("plain/a.yaml", config_map("a", value))])?;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tiphys_object::Manifest;
-use tiphys_sandbox::kubelet::{self, Outcome};
+use tiphys_sandbox::kubelet::{self, Exit};
 use tiphys_sandbox::{Gateway, Result, Trouble, json, wait_until};
 
 use super::Site;
@@ -36,7 +36,7 @@ fn a_hook_whose_create_gets_no_reply_runs_once() -> Result<()> {
             .iter()
             .filter(|it| it["status"]["completionTime"].is_null())
         {
-            kubelet::finish_job(argo.api(), job, Outcome::Succeeded)?;
+            kubelet::finish_job(argo.api(), job, Exit::Succeeded)?;
         }
         Ok(argo.applications().get("web")?["status"]["operationState"]["phase"] == "Succeeded")
     })?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tiphys_object::Manifest;
 use tiphys_sandbox::fleet::Fleet;
-use tiphys_sandbox::kubelet::{self, Outcome};
+use tiphys_sandbox::kubelet::{self, Exit};
 use tiphys_sandbox::*;
 
 use super::assert_no_overlap;
@@ -85,7 +85,7 @@ impl Rollout {
             for cluster in self.fleet.clusters() {
                 let running = jobs(&cluster).list()?.into_iter();
                 for job in running.filter(|job| job["status"]["completionTime"].is_null()) {
-                    kubelet::finish_job(argo.api(), &job, Outcome::Succeeded)?;
+                    kubelet::finish_job(argo.api(), &job, Exit::Succeeded)?;
                 }
             }
             Ok(argo.applications().list()?.iter().all(|it| {

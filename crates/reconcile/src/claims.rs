@@ -58,7 +58,7 @@ impl Claims {
     }
 
     /// A claim to a cluster-scoped object may name a namespace, as a sync's results do.
-    pub(super) fn wants(&self, key: &ObjectKey) -> bool {
+    pub(crate) fn wants(&self, key: &ObjectKey) -> bool {
         let first = self.0.partition_point(|it| it.key.name < key.name);
         let mut namesakes = (self.0[first..].iter()).take_while(|it| it.key.name == key.name);
         namesakes.any(|it| {
@@ -68,14 +68,14 @@ impl Claims {
         })
     }
 
-    pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
         self.0.iter().map(|it| &it.key)
     }
 }
 
 /// A branch, tag or commit of a Git repository.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Line {
+pub(crate) struct Line {
     /// The same for its HTTPS and SSH addresses.
     pub repository: Str,
     pub target: Str,
@@ -104,16 +104,16 @@ impl Line {
 /// What one version of an Application says of itself.
 #[derive(Debug)]
 pub struct Stake {
-    pub(super) claims: Claims,
+    pub(crate) claims: Claims,
     /// By source.
-    pub(super) lines: Vec<Option<Line>>,
+    pub(crate) lines: Vec<Option<Line>>,
     /// Of what a render depends on.
-    pub(super) spec: Digest,
+    pub(crate) spec: Digest,
     /// Whether its present sources and destination have never been compared.
-    pub(super) is_new: bool,
+    pub(crate) is_new: bool,
     /// The revisions of which `claims` tells. `None` if it tells of none.
-    pub(super) compared: Option<Vec<String>>,
-    pub(super) broken_since: Option<Time>,
+    pub(crate) compared: Option<Vec<String>>,
+    pub(crate) broken_since: Option<Time>,
 }
 
 impl Stake {
@@ -155,7 +155,7 @@ impl Stake {
     }
 }
 
-pub(super) fn compared_revisions(app: &Application) -> &[String] {
+pub(crate) fn compared_revisions(app: &Application) -> &[String] {
     match app.spec.has_multiple_sources() {
         true => &app.status.sync.revisions,
         false => std::slice::from_ref(&app.status.sync.revision),
