@@ -117,10 +117,17 @@ groups:
           summary: "{{ $value }} Applications are stuck: {{ $labels.cause }}."
 
       - alert: TiphysApplicationsUncheckable
+        # A cluster that answers may still refuse a kind. One that does not has its own alert.
         expr: |
-          sum by (namespace, cause) (tiphys_blocked_applications{
-            cause=~"unresolved-destination|invalid-spec|source-error|hydration-failed|error-condition"
-          }) > 0
+          sum by (namespace, cause) (
+            tiphys_blocked_applications{
+              cause=~"unresolved-destination|unknown-field|invalid-spec|source-error|hydration-failed|error-condition|cluster-listing|cluster-unreachable"
+            }
+            unless on (namespace, dest_cluster) (
+              label_replace(tiphys_cluster_reachable == 0, "dest_cluster", "$1", "name", "(.+)")
+              or label_replace(tiphys_cluster_reachable == 0, "dest_cluster", "$1", "server", "(.+)")
+            )
+          ) > 0
         for: 15m
         labels:
           severity: warning

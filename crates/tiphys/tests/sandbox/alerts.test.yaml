@@ -130,3 +130,19 @@ tests:
           - {labels: '{alertname="TiphysApplicationsStuck",cause="stuck-deletion"}', value: 1}
           - {labels: '{alertname="TiphysApplicationsUncheckable",cause="source-error"}', value: 1}
           - {labels: '{alertname="TiphysSyncLoop"}', value: 1}
+
+  - name: a kind that cannot be read fires, and a dead cluster fires only its own alert
+    interval: 1m
+    input_series:
+      - {series: 'tiphys_cluster_reachable{namespace="a",name="strict",server="https://s"}', values: 1x20}
+      - {series: 'tiphys_cluster_reachable{namespace="a",name="dead",server="https://d"}', values: 0x20}
+      - {series: 'tiphys_cluster_reachable{namespace="a",server="https://nameless"}', values: 0x20}
+      - {series: 'tiphys_blocked_applications{namespace="a",cause="cluster-unreachable",dest_cluster="strict"}', values: 2x20}
+      - {series: 'tiphys_blocked_applications{namespace="a",cause="cluster-unreachable",dest_cluster="dead"}', values: 30x20}
+      - {series: 'tiphys_blocked_applications{namespace="a",cause="cluster-unreachable",dest_cluster="https://nameless"}', values: 400x20}
+    alert_rule_test:
+      - alertname: TiphysApplicationsUncheckable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, cause: cluster-unreachable}
+            exp_annotations: {summary: "2 Applications cannot be compared: cluster-unreachable."}
