@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use tiphys_argocd::{Application, HistoryEntry};
+use tiphys_argocd::{Application, HistoryEntry, Hydrated};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
@@ -34,6 +34,30 @@ pub struct Checkout(Mutex<BTreeMap<(String, String), Option<bool>>>);
 impl Checkout {
     /// Whether `app` is at `wanted` or past it. Git's word outranks the history's.
     pub async fn has_reached(&self, app: &Application, wanted: &str) -> bool {
+        self.has_compared(app, wanted).await || self.has_hydrated(app, wanted).await
+    }
+
+    /// Whoever pushes to a dry source knows only that commit, and not the one that is made of it.
+    async fn has_hydrated(&self, app: &Application, wanted: &str) -> bool {
+        let status = app.status.source_hydrator.as_ref();
+        let last = status.and_then(|it| it.last_successful_operation.as_ref());
+        let is_current =
+            |it: &&Hydrated| app.spec.source_hydrator.as_deref() == Some(&it.source_hydrator);
+        let Some(Hydrated {
+            dry_sha,
+            hydrated_sha,
+            ..
+        }) = last.filter(is_current)
+        else {
+            return false;
+        };
+        let are_commits = [wanted, dry_sha, hydrated_sha].into_iter().all(is_commit);
+        are_commits
+            && (is_same(wanted, dry_sha) || self.contains(dry_sha, wanted).await == Some(true))
+            && self.has_compared(app, hydrated_sha).await
+    }
+
+    async fn has_compared(&self, app: &Application, wanted: &str) -> bool {
         let sources = app.spec.effective_sources();
         if compared(app).any(|found| is_same(wanted, found))
             || sources.iter().any(|it| it.target_revision == wanted)
@@ -166,6 +190,24 @@ mod tests {
                 expected,
                 "{history:?}"
             );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_dry_commit_is_reached_once_what_was_made_of_it_is() {
+        for (compared, wanted, expected) in [
+            ("bbbbbbb1", "aaaaaaa", true),
+            ("bbbbbbb1", "bbbbbbb", true),
+            ("bbbbbbb1", "ccccccc", false),
+            ("ddddddd1", "aaaaaaa", false),
+        ] {
+            let hydrator = json!({"syncSource": {"targetBranch": "env"}});
+            let last = json!({"drySHA": "aaaaaaa1", "hydratedSHA": "bbbbbbb1", "sourceHydrator": hydrator});
+            let status = json!({"sync": {"revision": compared}, "sourceHydrator": {"lastSuccessfulOperation": last}});
+            let app = json!({"spec": {"sourceHydrator": hydrator}, "status": status});
+            let app = serde_json::from_value(app).unwrap();
+            let has_reached = Checkout::default().has_reached(&app, wanted).await;
+            assert_eq!(has_reached, expected, "{wanted} at {compared}");
         }
     }
 
