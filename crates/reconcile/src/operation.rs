@@ -20,6 +20,9 @@ const DESTINATION_WAIT: Duration = Duration::from_secs(10);
 /// A step makes way for a resync only after this long, so that slow renders cannot starve it.
 const LONG_STEP: Duration = Duration::from_secs(60);
 
+/// How the message of a sync begins while it waits out the repo-server.
+pub(crate) const AWAITS_REPO_SERVER: &str = "waiting for the repo-server: ";
+
 /// What the owner keeps from one step to the next.
 #[derive(Default)]
 pub struct Memory {
@@ -91,7 +94,7 @@ impl Memory {
         (is_patient && now.since(since) < config.repo_error_grace).then(|| {
             self.unanswered_since = Some(since);
             StepResult::Waiting {
-                message: format!("waiting for the repo-server: {failure}"),
+                message: format!("{AWAITS_REPO_SERVER}{failure}"),
                 pause: Pause::Watch(RENDER_RETRY),
             }
         })

@@ -30,7 +30,7 @@ pub use deletion::{
 pub use env::{Discovered, HealthCheck, SyncEnv, Tracker};
 pub use finalizers::match_hook_finalizers;
 pub use gate::{Permission, check_operation, refuse_invalid};
-pub use outage::is_ended_by_outage;
+pub use outage::{is_ended_by_outage, tells_of_outage};
 pub use reprieve::{Heir, Hold, HoldKind, Reprieve, Reprieves, put_off_by};
 pub use request::{
     ApplyMethod, ApplyMode, Cause, Failure, FailureKind, Propagation, Reply, Request, Verb,

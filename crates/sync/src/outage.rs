@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tiphys_argocd::{OperationPhase, OperationState};
+use tiphys_argocd::{OperationPhase, OperationState, ResourceResult};
 
 use crate::run::until;
 use crate::{FailureKind, Reply};
@@ -31,6 +31,13 @@ pub(crate) fn note_if_unanswered(reply: &mut Reply) {
     }
 }
 
+/// Whether a sync that failed with this message and these results did so for want of an answer.
+pub fn tells_of_outage(message: &str, results: &[ResourceResult]) -> bool {
+    message.starts_with(NOT_COMPARED)
+        || (message.starts_with(TASKS_FAILED)
+            && results.iter().any(|it| it.message.contains(UNANSWERED)))
+}
+
 /// How long until a sync that an outage has ended is made again. `None` for any other operation.
 pub(crate) fn rest_after(last: &OperationState, now: Timestamp) -> Option<Duration> {
     let ended_at = last.finished_at.unwrap_or(last.started_at);
@@ -40,11 +47,11 @@ pub(crate) fn rest_after(last: &OperationState, now: Timestamp) -> Option<Durati
 /// Whether `last` is an automated sync that failed for want of an answer.
 pub fn is_ended_by_outage(last: &OperationState) -> bool {
     let has_failed = matches!(last.phase, OperationPhase::Failed | OperationPhase::Error);
-    let mut results = last.sync_result.iter().flat_map(|it| &it.resources);
-    let is_outage = last.message.starts_with(NOT_COMPARED)
-        || (last.message.starts_with(TASKS_FAILED)
-            && results.any(|it| it.message.contains(UNANSWERED)));
-    has_failed && is_outage && last.operation.initiated_by.automated
+    let results = last
+        .sync_result
+        .as_ref()
+        .map_or(&[][..], |it| &it.resources);
+    has_failed && last.operation.initiated_by.automated && tells_of_outage(&last.message, results)
 }
 
 #[cfg(test)]

@@ -26,7 +26,11 @@ pub(super) fn explain<O: Outside>(env: &Env<O>, app: &Summary, memory: &mut Memo
     let (cause, summary) = (diagnosis.cause, diagnosis.summary);
     (env.services.metrics).noted(&app.key, cause, notes(cause, &memory.refresh));
 
-    if diagnosis.state != State::Blocked && !matches!(cause, Cause::Retrying | Cause::SyncEnded) {
+    let is_setback = matches!(
+        cause,
+        Cause::Retrying | Cause::SyncEnded | Cause::AwaitingRepoServer
+    );
+    if diagnosis.state != State::Blocked && !is_setback {
         // A loop passes through the other states in every round.
         if diagnosis.state != State::Progressing && memory.logged.take().is_some() {
             tracing::info!("No longer blocked: {summary}");
@@ -48,6 +52,7 @@ pub(super) fn explain<O: Outside>(env: &Env<O>, app: &Summary, memory: &mut Memo
     match cause {
         // These are news of the cluster, and no fault in the work.
         Cause::SyncWindow
+        | Cause::ClusterListing
         | Cause::Degraded
         | Cause::StuckRollout
         | Cause::Stale

@@ -1,14 +1,16 @@
 //! What a diagnosis needs to know of an Application that is not simply green.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tiphys_argocd::{
-    Health, HealthStatus, Operation, OperationPhase, ResourceStatus, ResultCode, SyncResult,
-    SyncStatus, Time,
+    ConditionType, Health, HealthStatus, Operation, OperationPhase, ResourceStatus, ResultCode,
+    SyncResult, SyncStatus, Time,
 };
 use tiphys_object::{Manifest, ObjectKey};
+use tiphys_sync::tells_of_outage;
 
-use super::excerpt::{Excerpt, OperationExcerpt, lenient};
+use super::excerpt::{Excerpt, OperationExcerpt, StatusExcerpt, lenient};
 
 /// So many objects are named in each list.
 const NAMED: usize = 5;
@@ -18,7 +20,7 @@ pub struct Details {
     pub deleted_at: Option<Time>,
     pub finalizers: Vec<String>,
     pub health_since: Option<Time>,
-    /// When its last hydration failed, and why.
+    /// Since when its dry source has not been hydrated, and why.
     pub failed_hydration: Option<(Option<Time>, String)>,
     /// A sentence on each of the first objects that are out of sync.
     pub differing: Vec<String>,
@@ -29,6 +31,8 @@ pub struct Details {
 
     /// The rest is of the operation under way, or else of the last.
     pub is_automated: bool,
+    /// Whether it is stored as running, and has nothing to show for a first step.
+    pub is_queued: bool,
     pub finished_at: Option<Time>,
     pub retries: i64,
     /// Set while it waits for its next attempt.
@@ -46,6 +50,8 @@ pub struct FailedSync {
     pub message: String,
     /// A sentence on each of the first objects or hooks that failed.
     pub tasks: Vec<String>,
+    /// Whether something gave no answer, as against a refusal.
+    pub is_outage: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,6 +59,12 @@ pub struct FailedSync {
 struct Revisions {
     revision: String,
     revisions: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Results {
+    resources: Vec<IgnoredAny>,
 }
 
 impl Details {
@@ -64,14 +76,7 @@ impl Details {
             ..
         } = excerpt;
         let state = status.operation_state.as_ref();
-        let hydration = &status.source_hydrator["currentOperation"];
-        let failed_hydration = (spec.source_hydrator.is_some() && hydration["phase"] == "Failed")
-            .then(|| {
-                (
-                    Time::parse(hydration.str_at(&["finishedAt"])),
-                    hydration.str_at(&["message"]).to_owned(),
-                )
-            });
+        let failed_hydration = spec.source_hydrator.and_then(|_| failed_hydration(status));
         let is_plain = failed_hydration.is_none()
             && SyncStatus::parse(&status.sync.status) == Some(SyncStatus::Synced)
             && HealthStatus::parse(&status.health.status) == Some(HealthStatus::Healthy)
@@ -127,6 +132,9 @@ impl Details {
             Some(OperationPhase::Running) => {
                 let wait = operation.retry.wait(self.retries).unwrap_or_default();
                 self.retry_at = state.finished_at.map(|at| at + wait);
+                self.is_queued = self.retries == 0
+                    && state.message.as_ref().is_none_or(String::is_empty)
+                    && read::<Results>(state.sync_result).resources.is_empty();
             }
             Some(OperationPhase::Failed | OperationPhase::Error) if !sync.dry_run => {
                 let result: SyncResult = read(state.sync_result);
@@ -139,8 +147,13 @@ impl Details {
                 });
                 let tasks = first(failed.map(|it| format!("{}: {}", label(&it.key()), it.message)));
                 let message = state.message.clone().unwrap_or_default();
+                let is_outage = tells_of_outage(&message, &result.resources);
                 let is_current = (result.revision, result.revisions) == compared;
-                self.failure = is_current.then_some(FailedSync { message, tasks });
+                self.failure = is_current.then_some(FailedSync {
+                    message,
+                    tasks,
+                    is_outage,
+                });
             }
             Some(OperationPhase::Succeeded) if !sync.dry_run => {
                 let synced: Revisions = read(state.sync_result);
@@ -149,6 +162,21 @@ impl Details {
             _ => {}
         }
     }
+}
+
+/// The warning also stands during a retry, and while no hydrator runs. Stock never removes it, so a
+/// later success outranks it.
+fn failed_hydration(status: &StatusExcerpt<'_>) -> Option<(Option<Time>, String)> {
+    let run = &status.source_hydrator["currentOperation"];
+    let ended_at = Time::parse(run.str_at(&["finishedAt"]));
+    if run["phase"] == "Failed" {
+        return Some((ended_at, run.str_at(&["message"]).to_owned()));
+    }
+    let mut conditions = status.conditions.list_at(&[]).iter();
+    let warning = conditions.find(|it| it["type"] == ConditionType::HydrationWarning.as_str())?;
+    let since = Time::parse(warning.str_at(&["lastTransitionTime"]));
+    let is_left_over = run["phase"] == "Hydrated" && ended_at > since;
+    (!is_left_over).then(|| (since, warning.str_at(&["message"]).to_owned()))
 }
 
 /// `Deployment shop/web`.

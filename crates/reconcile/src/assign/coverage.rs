@@ -2,6 +2,8 @@
 
 use tiphys_argocd::ClusterSecret;
 
+const BESIDE_STOCK: &str = "a stock controller is running: ";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Coverage {
     /// All but those paused with `skip-reconcile`, and every destination that does not resolve.
@@ -36,11 +38,13 @@ impl Coverage {
         match self {
             Self::Everything => None,
             Self::AdoptedOnly => Some("started with --adopted-only".into()),
-            Self::BesideStock(pods) => Some(format!(
-                "a stock controller is running: {}",
-                pods.join(", ")
-            )),
+            Self::BesideStock(pods) => Some(format!("{BESIDE_STOCK}{}", pods.join(", "))),
         }
+    }
+
+    /// The pods that a replica stands aside for, from the reason on its Lease.
+    pub fn stock_pods_in(standby_reason: &str) -> Option<&str> {
+        standby_reason.strip_prefix(BESIDE_STOCK)
     }
 }
 

@@ -81,6 +81,9 @@ causes! {
     ClusterUnreachable "cluster-unreachable" Blocked "the cluster cannot be read"
         "Nothing there is changed. The connection is retried by itself."
         "Fix the network, or the credentials or rights of the cluster's Secret. No restart is needed.";
+    ClusterListing "cluster-listing" Blocked "its cluster is still being listed"
+        "It is checked as soon as the kinds that it uses have been listed."
+        "Wait. If the lists take too long, look at the load on that API server, or leave large kinds out with resource.exclusions.";
     UnresolvedDestination "unresolved-destination" Blocked "the destination is not a registered cluster"
         "It is checked as soon as the destination resolves."
         "Register the cluster, or correct spec.destination.";
@@ -93,15 +96,18 @@ causes! {
     SyncNotStarted "sync-not-started" Blocked "a requested sync has not started"
         "It starts when its controller has a free operation processor."
         "Run `tiphys doctor`. If other syncs hold the processors, raise --operation-processors.";
+    UnknownField "unknown-field" Blocked "it or its project sets a field that this Tiphys does not know"
+        "Nothing is synced or deleted for it, since the field may be there to prevent that."
+        "Upgrade Tiphys, remove the field, or list it in tiphys.acceptUnknownFields in argocd-cm.";
     InvalidSpec "invalid-spec" Blocked "its spec is refused"
         "It is checked again when it or its project changes."
         "Correct the Application, or have its project permit it.";
     SourceError "source-error" Blocked "its source cannot be rendered"
         "It is rendered again at the next commit or periodic check."
         "Correct the source or the repository's credentials, then run `argocd app get APP --hard-refresh`.";
-    HydrationFailed "hydration-failed" Blocked "its dry source cannot be hydrated"
-        "What was hydrated last stays deployed. The hydration is retried by itself."
-        "Fix what the error names: the dry source, the commit server, or the right to push.";
+    HydrationFailed "hydration-failed" Blocked "its dry source is not being hydrated"
+        "What was hydrated last stays deployed. A run that has failed is retried by itself."
+        "Fix what the error names: the dry source, the commit server, the right to push, or hydrator.enabled.";
     Error "error-condition" Blocked "the controller reports an error"
         "It is tried again at the next check."
         "Fix what the condition names.";
@@ -164,6 +170,10 @@ causes! {
         "The sync is retried until its retry limit." "";
     SyncEnded "sync-ended" Progressing "its last sync ended with an error"
         "Another follows if an outage ended it." "";
+    AwaitingRepoServer "awaiting-repo-server" Progressing "its sync waits for the repo-server"
+        "It goes on when that answers. The attempt fails after --repo-error-grace-period-seconds." "";
+    SyncQueued "sync-queued" Progressing "its sync has not taken a step yet"
+        "It begins when an operation processor is free and its source is rendered. People's syncs go first, then the oldest." "";
     Syncing "syncing" Progressing "a sync is under way" "" "";
     SyncDue "sync-due" Progressing "it differs from Git"
         "An automated sync follows." "";
@@ -185,6 +195,7 @@ impl Cause {
             Unowned
                 | Quarantined
                 | ClusterUnreachable
+                | ClusterListing
                 | UnresolvedDestination
                 | Stale
                 | UnansweredRefresh

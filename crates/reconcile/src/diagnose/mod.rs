@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tiphys_argocd::{
-    Application, Condition, ConditionType, HealthStatus, Project, SyncStatus, Time, Trigger,
+    Application, Condition, ConditionType, HealthStatus, NotUnderstood, Project, SyncStatus, Time,
+    Trigger,
 };
 use tiphys_object::Redacted;
 use tiphys_ownership::Destination;
@@ -28,6 +29,7 @@ pub use self::objects::notes;
 pub use self::own::{cluster_name, diagnose_own};
 pub use self::report::{AppUsage, ClusterReport, NoisyObject, Outage, Peer, Report, Usage};
 use crate::app::{Automation, Details, Operation, Summary};
+use crate::operation::AWAITS_REPO_SERVER;
 
 /// A takeover or a restart leaves an Application without an owner for less than this.
 pub const HANDOVER: Duration = Duration::from_secs(20);
@@ -303,8 +305,11 @@ impl Case<'_> {
                     "clusters with the same name",
                 ]) {
                     true => Cause::UnresolvedDestination,
+                    false if NotUnderstood::is_told_by(&condition.message) => Cause::UnknownField,
                     false => Cause::InvalidSpec,
                 }
+            } else if says(&["the cluster is being listed"]) {
+                Cause::ClusterListing
             } else if says(&["Failed to load live state", "failed to get cluster version"]) {
                 Cause::ClusterUnreachable
             } else if !says(&["Failed to load target state"]) {
@@ -323,7 +328,7 @@ impl Case<'_> {
 
     fn operation(&self) -> Option<Found> {
         let (at, message) = match self.app.operation.as_deref()? {
-            Operation::Requested { at } => return Some(found(Cause::Syncing, *at)),
+            Operation::Requested { at } => return Some(found(Cause::SyncQueued, *at)),
             Operation::Started { at, message, .. } => (*at, message),
         };
         let details = self.details;
@@ -335,12 +340,20 @@ impl Case<'_> {
             };
             self.closed_window(trigger)
                 .unwrap_or(found(Cause::SyncWindow, None))
+        } else if details.is_queued {
+            // Nothing of its own holds it, so terminating it would mend nothing.
+            match self.is_stuck(at) && self.around.patience.is_overdue(at, self.around.now) {
+                true => found(Cause::SyncNotStarted, at),
+                false => found(Cause::SyncQueued, at),
+            }
         } else if details.retries >= MANY_RETRIES || details.retries > 0 && self.is_stuck(at) {
             found(Cause::SyncKeepsFailing, at).until(details.retry_at)
         } else if details.retry_at.is_some() {
             found(Cause::Retrying, at).until(details.retry_at)
         } else if self.is_stuck(at) {
             found(Cause::StuckSync, at)
+        } else if message.starts_with(AWAITS_REPO_SERVER) {
+            found(Cause::AwaitingRepoServer, at)
         } else {
             found(Cause::Syncing, at)
         };
@@ -358,18 +371,19 @@ impl Case<'_> {
         if let Some(failure) = &self.details.failure {
             // The controller says in a condition that it has given up on an automated sync.
             let ended_at = self.details.finished_at;
-            let is_open = self.details.is_automated
-                && self.app.sync != Some(SyncStatus::Synced)
-                && refusal.is_none()
-                && ended_at.is_some_and(|at| self.around.now.since(at) <= ANSWER_WITHIN);
-            let found = found(
-                if is_open {
-                    Cause::SyncEnded
-                } else {
-                    Cause::SyncFailed
-                },
-                ended_at,
-            );
+            // One that an outage has ended is owed for its hooks, even if no object differs.
+            let may_follow = self.details.is_automated
+                && self.app.automation != Automation::Manual
+                && (failure.is_outage || self.app.sync != Some(SyncStatus::Synced))
+                && refusal.is_none();
+            let is_recent = ended_at.is_some_and(|at| self.around.now.since(at) <= ANSWER_WITHIN);
+            let window =
+                (may_follow && failure.is_outage).then(|| self.closed_window(Trigger::Automated));
+            let found = match window.flatten() {
+                Some(closed) => closed,
+                None if may_follow && is_recent => found(Cause::SyncEnded, ended_at),
+                None => found(Cause::SyncFailed, ended_at),
+            };
             return Some(found.with(&failure.message).with_all(&failure.tasks));
         }
         let shared = self.condition(ConditionType::SharedResourceWarning);

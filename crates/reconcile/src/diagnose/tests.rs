@@ -156,6 +156,10 @@ fn green_is_not_believed_while_the_owner_cannot_reach_what_it_needs() {
 fn conditions_alone_name_the_cause_as_they_must_under_stock() {
     let target =
         "Failed to load target state: failed to generate manifest for source 1 of 1: rpc error:";
+    let newer = serde_json::from_value(json!({"spec": {"approvals": 2}})).unwrap();
+    let not_understood = NotUnderstood::in_application(&newer, &[])
+        .unwrap()
+        .to_string();
     for (kind, message, cause) in [
         (
             "ComparisonError",
@@ -192,6 +196,12 @@ fn conditions_alone_name_the_cause_as_they_must_under_stock() {
             "ConfigMap/web is part of applications argocd/web and twin",
             Cause::SharedObject,
         ),
+        (
+            "ComparisonError",
+            "Failed to load live state: still waiting for the list of Pod: the cluster is being listed, and 3 of 9 lists are done",
+            Cause::ClusterListing,
+        ),
+        ("InvalidSpecError", &not_understood, Cause::UnknownField),
         ("NovelError", "of a later release", Cause::Error),
     ] {
         let diagnosis = check(&[&condition(kind, message)], cause, message);
@@ -223,6 +233,52 @@ fn a_sync_says_what_it_waits_for_and_is_stuck_only_after_a_while() {
             .remedy
             .ends_with("`argocd app terminate-op argocd/web`.")
     );
+}
+
+#[test]
+fn a_sync_that_waits_for_its_turn_or_for_the_repo_server_says_so() {
+    let queued = |seconds| {
+        operation(
+            "Running",
+            seconds,
+            json!({"syncResult": {"revision": "abc"}}),
+        )
+    };
+    check(&[&queued(600)], Cause::SyncQueued, "");
+    check(&[&queued(601)], Cause::SyncNotStarted, "");
+    let begun = json!({"syncResult": {"resources": [{"kind": "Job"}]}});
+    check(&[&operation("Running", 9, begun)], Cause::Syncing, "");
+
+    let message = json!({"message": format!("{AWAITS_REPO_SERVER}refused")});
+    check(
+        &[&operation("Running", 9, message)],
+        Cause::AwaitingRepoServer,
+        "refused",
+    );
+}
+
+#[test]
+fn a_sync_that_an_outage_has_ended_has_not_failed_for_good() {
+    let ended = |message| {
+        let by = json!({"initiatedBy": {"automated": true}});
+        let state = json!({"message": message, "finishedAt": ago(9), "operation": by, "syncResult": {"revision": "abc"}});
+        operation("Error", 90, state)
+    };
+    let outage = ended("ComparisonError: Failed to load live state: EOF");
+    check(&[&outage], Cause::SyncEnded, "EOF");
+    check(&[&ended("refused")], Cause::SyncFailed, "refused");
+    let manual = json!({"spec": {"syncPolicy": null}});
+    check(&[&outage, &manual], Cause::SyncFailed, "EOF");
+
+    let window =
+        json!({"kind": "deny", "schedule": "0 7 * * *", "duration": "3h", "applications": ["web"]});
+    let project = json!({"metadata": {"name": "default"}, "spec": {"syncWindows": [window]}});
+    let project = Project::alone(serde_json::from_value(project).unwrap());
+    let around = Surroundings {
+        project: Some(&project),
+        ..calm()
+    };
+    check_in(&around, &[&outage], Cause::SyncWindow, "EOF");
 }
 
 #[test]
@@ -324,6 +380,23 @@ fn a_failed_hydration_is_not_hidden_by_the_green_of_the_last() {
         "may not push",
     );
     check(&[&json!({"status": status})], Cause::Deployed, "");
+
+    let warning = condition("HydrationWarning", "Nothing hydrates");
+    for (run, cause) in [
+        (Value::Null, Cause::HydrationFailed),
+        (json!({"phase": "Hydrating"}), Cause::HydrationFailed),
+        (
+            json!({"phase": "Hydrated", "finishedAt": ago(99)}),
+            Cause::HydrationFailed,
+        ),
+        (
+            json!({"phase": "Hydrated", "finishedAt": ago(9)}),
+            Cause::Deployed,
+        ),
+    ] {
+        let app = json!({"spec": {"sourceHydrator": {}}, "status": {"sourceHydrator": {"currentOperation": run}}});
+        check(&[&app, &warning], cause, "Nothing hydrates");
+    }
 }
 
 #[test]

@@ -101,3 +101,17 @@ fn an_evicted_replica_is_missed_until_its_pod_is_back() {
     );
     check(&evicted("controller-0"), 0, &[]);
 }
+
+#[test]
+fn a_dead_canary_is_not_the_end_of_every_controller() {
+    let mut install = split_fleet();
+    install.fleet.records.clear();
+    install.fleet.replicas.truncate(1);
+    check(
+        &install,
+        60,
+        &["no controller is running, which blocks 103 Applications"],
+    );
+    Arc::make_mut(&mut install.fleet.replicas[0].member).standby = Some("a canary".into());
+    check(&install, 60, &["the replica controller-0 is silent"]);
+}

@@ -3,11 +3,12 @@
 
 use tiphys_argocd::Time;
 use tiphys_reconcile::app::{Operation, Summary};
+use tiphys_reconcile::assign::Coverage;
 use tiphys_reconcile::diagnose::Cause;
 
 use super::Examination;
 use super::finding::{Finding, Kind};
-use crate::install::Site;
+use crate::install::{Site, is_silent};
 use crate::output::{age, count};
 
 pub const NEGLECT: [Cause; 3] = [
@@ -91,7 +92,7 @@ impl Examination<'_> {
             "waiting for a sync to start",
             |app| match app.operation.as_deref()? {
                 Operation::Requested { at } => *at,
-                Operation::Started { .. } => None,
+                Operation::Started { at, .. } => app.details.as_ref()?.is_queued.then_some(*at),
             },
         )
     }
@@ -130,15 +131,28 @@ impl Examination<'_> {
         site: &Site,
         shard: Option<u32>,
         apps: &[&Summary],
-        observed: Vec<String>,
+        mut observed: Vec<String>,
     ) -> Finding {
+        let is_for_tiphys = self.install.is_for_tiphys(site);
+        let stock_pods = self.stock_pods().filter(|_| !is_for_tiphys);
+        observed.extend(
+            stock_pods.map(|it| format!("Tiphys stands aside for the stock controller's pod {it}")),
+        );
         let (total, method) = (site.active_apps().count(), self.install.method());
         let mut everywhere = self.checkup.sites.iter().flat_map(Site::active_apps);
         let nothing_is_checked = everywhere.all(|app| self.is_stale(app) || app.refusal.is_some());
-        let (cause, remedy) = match self.install.is_for_tiphys(site) {
+        let (cause, remedy) = match is_for_tiphys {
+            true if kind == Kind::of(Cause::SyncNotStarted) => (
+                "Other syncs hold all of their owner's operation processors, or it is unable to work.",
+                "See in `tiphys top` what that replica is busy with. If it is syncing, raise --operation-processors.",
+            ),
             true => (
                 "Their owner is missing, overloaded or unable to work.",
                 "Run `tiphys why` on one of them, and read that replica's log.",
+            ),
+            false if stock_pods.is_some() => (
+                "Tiphys leaves this cluster to a stock controller's pod, which is not working on it.",
+                "Finish or undo the swap. If that pod's node is gone, delete the pod with --force.",
             ),
             false if nothing_is_checked => (
                 "No controller is working at all.",
@@ -170,6 +184,14 @@ impl Examination<'_> {
             cause: cause.into(),
             remedy: remedy.into(),
         }
+    }
+
+    fn stock_pods(&self) -> Option<&str> {
+        let mut live = self
+            .install
+            .replicas()
+            .filter(|it| !is_silent(it, self.now));
+        live.find_map(|it| Coverage::stock_pods_in(it.member.standby.as_deref()?))
     }
 
     fn unreadable_records(&self) -> Option<Finding> {

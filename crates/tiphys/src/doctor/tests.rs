@@ -1,9 +1,11 @@
 use serde_json::{Value, json};
 use tiphys_object::Manifest;
+use tiphys_reconcile::app::Summary;
+use tiphys_reconcile::assign::Coverage;
 
 use super::*;
 use crate::install::SHARD_MAP;
-use crate::install::fixtures::{ago, app, cluster, fleet, install, stateful_set};
+use crate::install::fixtures::{ago, app, cluster, fleet, install, split_fleet, stateful_set};
 use crate::output::uncoloured;
 
 fn healthy() -> Vec<Value> {
@@ -121,6 +123,47 @@ fn requests_and_syncs_are_reported_once_they_have_waited() {
             expected,
         );
     }
+}
+
+fn only_finding(install: &Install) -> String {
+    let report = Examination::new(install, Limits::default(), ago(0)).report();
+    assert_eq!(report.findings.len(), 1, "{report}");
+    uncoloured(report)
+}
+
+#[test]
+fn a_stock_pod_that_keeps_tiphys_aside_and_checks_nothing_is_named() {
+    let mut install = split_fleet();
+    install.fleet.records.clear();
+    let reason = Coverage::new(false, &["stock-0".to_owned()]).standby_reason();
+    for replica in &mut install.fleet.replicas {
+        std::sync::Arc::make_mut(&mut replica.member).standby = reason.as_deref().map(Into::into);
+    }
+    install.apps[0].reconciled_at = Some(ago(9_000));
+    let text = only_finding(&install);
+    assert!(
+        text.contains("pod stock-0") && text.contains("--force"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_sync_that_never_gets_its_turn_is_put_down_to_the_processors() {
+    let mut install = split_fleet();
+    let state = json!({"phase": "Running", "startedAt": ago(700)});
+    let queued = with(
+        app("small-9", "small"),
+        &["status", "operationState"],
+        state,
+    );
+    install
+        .apps
+        .push(Summary::read(queued.to_string().as_bytes()).unwrap());
+    let text = only_finding(&install);
+    assert!(
+        text.contains("waiting for a sync to start") && text.contains("--operation-processors"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -103,6 +103,8 @@ impl Install {
             .filter(|it| it.replicas == 0 && self.replicas().next().is_none());
         let detail = match (self.replicas().next(), scaled_down) {
             _ if self.replicas().any(|it| !is_silent(it, now)) => return None,
+            // A dead canary is a lost replica, and stock goes on.
+            (Some(_), _) if !self.runs_tiphys() => return None,
             (Some(_), _) => "no replica of Tiphys renews its Lease".to_owned(),
             (None, Some(workload)) => format!("spec.replicas of {workload} is 0"),
             (None, None) if self.was_last_at_work() => {

@@ -242,7 +242,7 @@ mod tests {
         check(
             |app| app.operation = Some(Default::default()),
             None,
-            "a sync is under way",
+            "its sync has not taken a step yet",
         );
         check(
             |app| app.spec.destination.namespace = "other".into(),

@@ -254,13 +254,21 @@ fn each_blocked_application_is_explained_by_tiphys_and_then_without_any_controll
         log.lines()
             .any(|it| it.contains(r#""cause":"retrying""#) && it.contains("Not_A_Name"))
     );
-    for path in ["/overview.json", "/search.json?state=blocked"] {
+    for path in ["/overview.json", "/search.json"] {
         let body = controller.get(path)?.body;
-        assert!(
-            body.contains("source-error") && !body.contains("no-such-folder"),
-            "{body}"
-        );
+        assert!(body.contains("source-error"), "{body}");
+        for private in [
+            "no-such-folder",
+            "Not_A_Name",
+            "Unauthorized",
+            "migrate",
+            "example.com/backup",
+        ] {
+            assert!(!body.contains(private), "{private} is in {body}");
+        }
     }
+    let probe = controller.get("/search.json?q=no-such-folder")?.json()?;
+    assert_eq!(probe["total"], 0);
 
     wait_fits_a_shared_branch(&shop, &first)?;
 

@@ -167,6 +167,8 @@ fn a_self_managed_install_is_upgraded_past_what_tiphys_knows_and_reverted() -> R
         assert!(!app.to_string().contains("hunter2"));
         deployed(name, "1")?;
     }
+    let why = tiphys_json(&argo, &["why", "future"])?;
+    assert_eq!(why["diagnosis"]["cause"], "unknown-field", "{why}");
     apps.delete("tenant")?;
     apps.wait("tenant", "held", |app| {
         app["status"]["conditions"]
