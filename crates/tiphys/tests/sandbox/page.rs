@@ -1,6 +1,7 @@
 //! The status page, in headless Chromium.
 //!
-//! With `TIPHYS_SCREENSHOTS=FOLDER` the test leaves pictures of the page there.
+//! With `TIPHYS_SCREENSHOTS=FOLDER` the test leaves pictures of the page there. `docs/page.png` is
+//! `page-for-the-manual.png`.
 
 use base64::prelude::*;
 use tiphys_sandbox::fleet::{Fleet, Replicas, Workload};
@@ -207,20 +208,8 @@ fn the_page_leads_with_what_is_wrong_and_draws_the_fleet_live() -> Result<()> {
 
     check_incidents(&browser, &argo, &replicas[0])?;
 
-    let drawn = browser.run(
-        "get = () => new Promise(() => {});
-         const [[cluster], [problem]] = [latest.clusters, latest.problems];
-         const slices = [{...cluster.slices[0], applications: 20, ownerId: latest.replicas[0].id}];
-         const clusters = Array.from({length: 500}, (_, n) => ({...cluster, name: `c${n}`, applications: 20, slices}));
-         draw({...latest, clusters, problems: clusters.map((it) => ({...problem, cluster: it.name}))});
-         return ['.slice', '#clusters a', '#attention article', '#attention > article'].map((it) => document.querySelectorAll(it).length);",
-    )?;
-    assert_eq!(drawn, json!([500, 500, 500, 5]));
-    browser.resize(390, 900)?;
-    browser.resize(1200, 2000)?;
-    browser.picture("500-clusters")?;
-
     // While a new query is unanswered, the old results are gone.
+    browser.run("get = () => new Promise(() => {})")?;
     browser.press("/x")?;
     assert_eq!(
         browser.run("return document.getElementById('results').innerText")?,
@@ -254,11 +243,51 @@ fn the_page_leads_with_what_is_wrong_and_draws_the_fleet_live() -> Result<()> {
     Ok(())
 }
 
+#[test]
+#[ignore = "needs Chromium and chromedriver, which .ci/run installs"]
+fn five_hundred_broken_destinations_hide_no_other_problem() -> Result<()> {
+    let argo = Argo::on_shared_hub("page-500")?;
+    let shop = Shop::on(&argo)?;
+    shop.add_uncheckable()?;
+    for number in 1..498 {
+        let destination = json!({"server": null, "name": format!("far-{number}")});
+        shop.add(
+            &format!("shop-{number}"),
+            "any",
+            json!({"destination": destination}),
+        )?;
+    }
+    let replica = argo.controller(&tiphys()).start()?;
+    let browser = Browser::start(argo.sandbox())?;
+    browser.command("url", json!({"url": replica.url()}))?;
+    browser.wait_for_text("summary", "501 Applications in 500 clusters")?;
+    wait_until(
+        "every destination to have an owner, and its own cause",
+        || {
+            let drawn = browser.run(
+            "return ['.slice', '#clusters a', '#attention article', '#attention > article'].map((it) => document.querySelectorAll(it).length)",
+        )?;
+            ensure!(drawn == json!([500, 500, 500, 5]), "it has {drawn}");
+            Ok(true)
+        },
+    )?;
+    browser.wait_for_text("attention", "locked, 2 Applications")?;
+    browser.wait_for_text("attention", "lost: its source cannot be rendered")?;
+    browser.resize(390, 2600)?;
+    browser.picture("500-clusters-narrow")?;
+    browser.resize(1200, 1600)?;
+    browser.picture("500-clusters")?;
+
+    browser.press("/far-497")?;
+    browser.wait_for_text("found", "1 Application found")?;
+    browser.wait_for_text("results", "shop-497")
+}
+
 fn check_incidents(browser: &Browser, argo: &Argo, replica: &Controller) -> Result<()> {
     let shop = Shop::on(argo)?;
     shop.add_uncheckable()?;
-    let long_name = "w".repeat(150);
-    shop.add(&long_name, "gone", json!({}))?;
+    argo.secrets()
+        .patch("c4", &json!({"stringData": {"name": "tools"}}))?;
     let paused =
         json!({"metadata": {"annotations": {"argocd.argoproj.io/skip-reconcile": "true"}}});
     argo.secrets().patch("c3", &paused)?;
@@ -272,8 +301,20 @@ fn check_incidents(browser: &Browser, argo: &Argo, replica: &Controller) -> Resu
         "locked, 2 Applications: the cluster cannot be read",
     )?;
     browser.wait_for_text("attention", "not a registered cluster")?;
-    browser.wait_for_text("attention", "and 1 more: its source cannot be rendered")?;
+    browser.wait_for_text("attention", "lost: its source cannot be rendered")?;
     browser.wait_for_text("clusters", "edge paused")?;
+    browser.wait_for_text("results", "locked-0")?;
+    assert_eq!(
+        browser.run("return [...document.querySelectorAll('#components dd')].filter((it) => / (active|lost)$/.test(it.textContent)).map((it) => it.className)")?,
+        json!(["good", "bad"])
+    );
+    browser.look("light")?;
+    browser.resize(1200, 1150)?;
+    browser.picture("for-the-manual")?;
+
+    let long_name = "w".repeat(150);
+    shop.add(&long_name, "gone", json!({}))?;
+    browser.wait_for_text("attention", "and 1 more: its source cannot be rendered")?;
     browser.wait_for_text("clusters", "unheard-of unregistered")?;
     browser.wait_for_text(
         "results",
@@ -295,7 +336,6 @@ fn check_incidents(browser: &Browser, argo: &Argo, replica: &Controller) -> Resu
         selected
     );
 
-    browser.look("light")?;
     browser.resize(390, 2600)?;
     browser.picture("narrow")?;
     browser.resize(1200, 2000)?;

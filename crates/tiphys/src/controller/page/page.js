@@ -42,7 +42,7 @@ const stateChoice = /** @type {HTMLSelectElement} */ (byId("state"));
 const TONES = {
   deployed: "good", Synced: "good", Healthy: "good", reachable: "good", active: "good",
   blocked: "bad", Degraded: "bad", Unknown: "bad", unreachable: "bad", unregistered: "bad",
-  silent: "bad", stalled: "bad", evicted: "bad",
+  silent: "bad", stalled: "bad", evicted: "bad", lost: "bad",
   paused: "faint", unreported: "faint",
 };
 /** @param {string} word */
@@ -160,9 +160,9 @@ function fault(slice) {
   return slice.stale > 0 ? `${count(slice.stale, "Application")} not being checked` : null;
 }
 
-/** What a problem and a diagnosis both have. @param {Problem | Diagnosis} it @param {string} command */
+/** What a problem and a diagnosis both have. @param {Problem | Diagnosis} it @param {string?} command */
 function advice(it, command) {
-  const more = it.details.length > 0 ? [] : prose(` \`${command}\` gives the details.`);
+  const more = it.details.length > 0 || !command ? [] : prose(` \`${command}\` gives the details.`);
   return [
     ...(it.details.length > 0 ? [element("div", "details", it.details.join("\n"))] : []),
     keyed("advice", element("p", "", ...prose(`${it.next} ${it.remedy}`), ...more)),
@@ -178,7 +178,8 @@ function problemCard(problem, { at, namespace }) {
     title.append(keyed("show", element("span", "", link(view, "", `Show ${count(problem.applications, "Application")}`))));
   }
   const tone = problem.kind === "slow-cluster" || problem.kind === "busy-replica" ? "notable" : "bad";
-  const card = element("article", `card ${tone}`, title, ...advice(problem, `tiphys doctor -n ${namespace}`));
+  const isAllSaid = problem.kind === "lost-replica" || problem.kind === "slow-cluster";
+  const card = element("article", `card ${tone}`, title, ...advice(problem, isAllSaid ? null : `tiphys doctor -n ${namespace}`));
   return keyed(`${problem.kind} ${problem.cluster}`, card);
 }
 
@@ -202,9 +203,14 @@ function drawAttention(overview) {
     ...(rest.length > 0 ? [folded(`${rest.length} more`, ...rest)] : []),
     ...(standby ? [note("notable", `Serving only the clusters handed to Tiphys: ${standby}`)] : []),
   );
-  const tiles = overview.components.map(({ name, tone, text }) =>
-    element("div", "", element("dt", "", name), element("dd", tone, text.replaceAll(", ", "\n"))),
-  );
+  const tiles = overview.components.map(({ name, tone, text }) => {
+    // In a tally, one dead cluster must not turn the count of the living red.
+    const lines = text.split(", ").map((line) => {
+      const state = /^\d+ (\w+)$/.exec(line)?.[1];
+      return element("dd", state ? toneOf(state) : tone, line);
+    });
+    return element("div", "", element("dt", "", name), ...lines);
+  });
   fill(byId("components"), ...tiles);
 }
 
