@@ -1,7 +1,7 @@
 //! Logs what is in an Application's way, once for each change, and keeps what the commands show.
 
 use tiphys_reconcile::app::Summary;
-use tiphys_reconcile::diagnose::{Cause, State, diagnose_own, notes};
+use tiphys_reconcile::diagnose::{Cause, State, diagnose_own, essence, notes};
 use tracing::Span;
 
 use super::env::{Env, Memory};
@@ -37,7 +37,7 @@ pub(super) fn explain<O: Outside>(env: &Env<O>, app: &Summary, memory: &mut Memo
         }
         return;
     }
-    let detail = diagnosis.details.into_iter().next().unwrap_or_default();
+    let detail = essence(diagnosis.details.first().map_or("", String::as_str));
     if memory
         .logged
         .as_ref()

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_json::Value;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{
     Condition, ConditionType, DEFAULT_PROJECT, HealthStatus, NotUnderstood, OperationPhase,
@@ -109,6 +110,7 @@ impl Summary {
             let field = format!("f:{}", annotation::REFRESH);
             metadata.written_at(&["f:metadata", "f:annotations", &field])
         });
+        let approved_at = annotation(annotation::DELETION_APPROVED).and_then(Time::parse);
         let labels = metadata.labels.as_object().into_iter().flatten();
         let automated = (spec.sync_policy.get("automated"))
             .filter(|automated| automated.is_object() && automated["enabled"] != false);
@@ -167,7 +169,7 @@ impl Summary {
             details,
             refusal: refusal.map(|it| it.str_at(&["message"]).into()),
             hold: (conditions.iter())
-                .filter_map(|it| HoldKind::of_message(it.str_at(&["message"])))
+                .filter_map(|it| open_hold(it, approved_at))
                 .max(),
             is_refresh_requested,
             refresh_requested_at: refresh_requested_at.flatten(),
@@ -231,6 +233,14 @@ impl Summary {
     }
 }
 
+/// A cascade keeps the condition of a hold that has been approved.
+fn open_hold(condition: &Value, approved_at: Option<Time>) -> Option<HoldKind> {
+    let kind = HoldKind::of_message(condition.str_at(&["message"]))?;
+    let since = Time::parse(condition.str_at(&["lastTransitionTime"]));
+    let is_approved = kind != HoldKind::Limit && since.is_some() && approved_at >= since;
+    (!is_approved).then_some(kind)
+}
+
 fn operation(excerpt: &Excerpt<'_>) -> Option<Operation> {
     let started = excerpt.status.operation_state.as_ref().and_then(|state| {
         Some(Operation::Started {
@@ -248,7 +258,7 @@ fn operation(excerpt: &Excerpt<'_>) -> Option<Operation> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::Resync;

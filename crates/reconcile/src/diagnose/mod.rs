@@ -30,6 +30,7 @@ pub use self::own::{cluster_name, diagnose_own};
 pub use self::report::{AppUsage, ClusterReport, NoisyObject, Outage, Peer, Report, Usage};
 use crate::app::{Automation, Details, Operation, Summary};
 use crate::operation::AWAITS_REPO_SERVER;
+use crate::prune::LONGEST_DOUBT;
 
 /// A takeover or a restart leaves an Application without an owner for less than this.
 pub const HANDOVER: Duration = Duration::from_secs(20);
@@ -166,6 +167,11 @@ pub fn diagnose(app: &Summary, around: &Surroundings<'_>) -> Diagnosis {
             None => words.remedy.to_owned(),
         },
     }
+}
+
+/// The same for two details that tell of the same thing. The repo-server marks an error that it repeats.
+pub fn essence(detail: &str) -> String {
+    detail.replace("Manifest generation error (cached): ", "")
 }
 
 /// Without the passwords of URLs, and cut to about `most` bytes.
@@ -392,13 +398,20 @@ impl Case<'_> {
             .or(shared.map(|it| Found::of(Cause::SharedObject, it)))
     }
 
-    /// Holds borrow stock's types of condition, and are told by their words.
+    /// Holds borrow stock's types of condition, and are told by their words. A cascade keeps the
+    /// condition of one that is over.
     fn hold(&self) -> Option<Found> {
+        let gravest = self.app.hold?;
         let holds = self.app.conditions.iter().filter_map(|condition| {
-            let cause = match HoldKind::of_message(&condition.message)? {
-                HoldKind::Unknown => Cause::DeletionPutOff,
-                HoldKind::InUse | HoldKind::Limit => Cause::DeletionHeld,
-            };
+            let lasted = condition
+                .last_transition_time
+                .map(|at| self.around.now.since(at));
+            let cause =
+                match HoldKind::of_message(&condition.message).filter(|it| *it <= gravest)? {
+                    HoldKind::Unknown if lasted >= Some(LONGEST_DOUBT) => return None,
+                    HoldKind::Unknown => Cause::DeletionPutOff,
+                    HoldKind::InUse | HoldKind::Limit => Cause::DeletionHeld,
+                };
             Some(Found::of(cause, condition))
         });
         holds.min_by_key(|it| it.cause)
@@ -492,8 +505,10 @@ impl Case<'_> {
         }
     }
 
+    /// One that is not a hold.
     fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        self.app.conditions.iter().find(|it| it.is(kind))
+        let is_meant = |it: &&Condition| it.is(kind) && HoldKind::of_message(&it.message).is_none();
+        self.app.conditions.iter().find(is_meant)
     }
 
     fn is_stuck(&self, since: Time) -> bool {

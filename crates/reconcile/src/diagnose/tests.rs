@@ -428,6 +428,25 @@ fn a_held_deletion_is_not_taken_for_a_fight_or_a_fault() {
 }
 
 #[test]
+fn a_hold_that_is_over_does_not_hide_a_stuck_finalizer() {
+    let deleted = |approved: Option<Time>| {
+        let marks = json!({"argocd.argoproj.io/deletion-approved": approved});
+        json!({"metadata": {"deletionTimestamp": ago(900), "finalizers": ["a.io/b"], "annotations": marks}})
+    };
+    let in_use = condition("DeletionError", "Still in use: a");
+    check(&[&deleted(Some(ago(31))), &in_use], Cause::DeletionHeld, "");
+    check(
+        &[&deleted(Some(ago(29))), &in_use],
+        Cause::StuckDeletion,
+        "a.io/b",
+    );
+
+    let mut doubt = condition("DeletionError", "Not yet known to be unused: a");
+    doubt["status"]["conditions"][0]["lastTransitionTime"] = json!(ago(300));
+    check(&[&deleted(None), &doubt], Cause::StuckDeletion, "a.io/b");
+}
+
+#[test]
 fn a_deletion_names_its_finalizers() {
     let deleted = |seconds| json!({"metadata": {"deletionTimestamp": ago(seconds), "finalizers": ["a.io/b"]}});
     check(&[&deleted(5)], Cause::Deleting, "a.io/b");

@@ -11,7 +11,7 @@ use tiphys_sync::HoldKind;
 use crate::Now;
 
 /// How long deletions wait, all told, to learn what other Applications want.
-const LONGEST_DOUBT: Duration = Duration::from_secs(300);
+pub(crate) const LONGEST_DOUBT: Duration = Duration::from_secs(300);
 
 pub(super) fn kind_of(condition: &Condition) -> Option<HoldKind> {
     HoldKind::of_message(&condition.message)

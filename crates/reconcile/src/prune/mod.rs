@@ -22,6 +22,7 @@ use tiphys_argocd::{Application, Directives, Options, Time};
 use tiphys_object::{GroupKind, Manifest, ObjectKey};
 use tiphys_sync::{HANDED_OVER, Inventory, Tracker, is_prunable};
 
+pub(crate) use self::holds::LONGEST_DOUBT;
 pub use self::holds::{deletion_condition, settled_hold};
 pub use self::inquiry::{Findings, Inquiry};
 pub use self::ledger::{Job, Ledger};

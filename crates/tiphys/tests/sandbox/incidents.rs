@@ -152,6 +152,17 @@ fn each_blocked_application_is_explained_by_tiphys_and_then_without_any_controll
     )?;
     assert_eq!(run_tiphys(&argo, &["doctor"])?.success()?, "");
 
+    // Before any neighbour is broken, since a cascade waits to learn what that one wants.
+    argo.wait_synced("held")?;
+    let maps = argo.api().objects("v1", "ConfigMap", &shop.namespace);
+    maps.patch(
+        "held",
+        &json!({"metadata": {"finalizers": ["example.com/backup"]}}),
+    )?;
+    argo.applications().delete("held")?;
+    maps.wait("held", "terminating", |it| {
+        it["metadata"]["deletionTimestamp"].is_string()
+    })?;
     shop.add_uncheckable()?;
     let retry = |limit| json!({"syncPolicy": {"retry": {"limit": limit, "backoff": {"duration": "1h", "maxDuration": "1h"}}}});
     shop.add("failed", "invalid", retry(0))?;
@@ -164,13 +175,6 @@ fn each_blocked_application_is_explained_by_tiphys_and_then_without_any_controll
     argo.wait_synced("twin-0")?;
     shop.add("twin-1", "twin", slowly)?;
     shop.add("closed", "closed", json!({}))?;
-    argo.wait_synced("held")?;
-    let maps = argo.api().objects("v1", "ConfigMap", &shop.namespace);
-    maps.patch(
-        "held",
-        &json!({"metadata": {"finalizers": ["example.com/backup"]}}),
-    )?;
-    argo.applications().delete("held")?;
     let meddler = shop.keep_patching(
         "looping",
         Duration::from_millis(500),
