@@ -155,7 +155,7 @@ async fn a_server_that_allows_few_streams_gets_more_sockets() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_throttled_read_is_sent_again_and_a_hub_write_is_not() -> Result<()> {
+async fn a_throttled_read_or_hub_write_is_sent_again() -> Result<()> {
     let mut place = Place::new()?;
     let seen = Mutex::new(std::collections::HashSet::new());
     let busy_at_first = move |head: String| {
@@ -172,17 +172,10 @@ async fn a_throttled_read_is_sent_again_and_a_hub_write_is_not() -> Result<()> {
         Resource::config_maps().within(&place.namespace),
         place.manifest("v1", "ConfigMap", "a", ""),
     );
-    let written = HubWriter::new(connection)
+    HubWriter::new(connection)
         .create(&testing::permit(), &maps, &map)
-        .await;
-    assert_eq!(
-        (
-            written.unwrap_err().code(),
-            gateway.count("GET "),
-            gateway.count("POST ")
-        ),
-        (Some(429), 2, 1)
-    );
+        .await?;
+    assert_eq!((gateway.count("GET "), gateway.count("POST ")), (2, 2));
     Ok(())
 }
 
