@@ -10,12 +10,10 @@ use tiphys_object::{GroupKind, ObjectKey};
 use super::budget::ScriptBudget;
 use super::entry::{Depth, Entry, FEW_BODIES};
 use super::state::{Cache, Effect};
-use super::watch::{WatchId, WatchState, Written};
+use super::watch::{MAX_UNSEEN_WRITES, WatchId, WatchState, Written};
 
 /// A kind that answers 404 for this long is gone, whatever discovery says.
 const NOT_SERVED_AFTER: Duration = Duration::from_secs(5);
-/// Beyond this a watch is not keeping up, and the oldest write says so well enough.
-const MAX_UNSEEN_WRITES: usize = 1000;
 
 /// What a watch is to do after a failure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -289,10 +289,14 @@ impl Cache {
         }
     }
 
-    /// What is at a key, if the cache is sure: an object at this version, or nothing.
+    /// What is at a key, if the cache is sure: an object at this version, or nothing. It is not
+    /// sure after a reconnection until the server is known to be the same.
     pub fn peek(&self, key: &ObjectKey, version: &str) -> Option<Option<Object>> {
         self.watch_over(key).filter(|(_, watch)| {
-            watch.is_current() && watch.unseen.is_empty() && !self.mismatches.contains_key(key)
+            watch.is_current()
+                && watch.resumed_from.is_none()
+                && !watch.awaits_write_to(key)
+                && self.mismatches.is_empty()
         })?;
         match self.store.entry(key) {
             Some(entry) => entry.at_version(version).map(|object| Some(object.body)),

@@ -272,7 +272,10 @@ fn a_report_from_a_replaced_watch_changes_nothing() {
 fn our_own_write_is_waited_for_and_then_read_from_the_server() {
     let mut world = World::running(&[]);
     let next = world.object(MAP, "a");
-    let written = Written::Version(world.version);
+    let written = Written::Version {
+        key: key(MAP, "a"),
+        version: world.version,
+    };
     world.cache.handle_write(&key(MAP, "a"), written, world.now);
     assert_eq!(world.look(&[]), "wait");
     world.wait(0.5);

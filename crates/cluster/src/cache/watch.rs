@@ -12,6 +12,9 @@ use super::store::Store;
 /// A watch that has just broken usually resumes within this time, so readers wait for it.
 pub(super) const RECONNECT_WAIT: Duration = Duration::from_secs(2);
 
+/// Beyond this a watch is not keeping up, and the oldest write says so well enough.
+pub(super) const MAX_UNSEEN_WRITES: usize = 1000;
+
 /// What one watch covers: a kind in one namespace, or with an empty namespace in all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct WatchKey {
@@ -69,7 +72,10 @@ pub(super) enum WatchState {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Written {
-    Version(u64),
+    Version {
+        key: ObjectKey,
+        version: u64,
+    },
     /// The answer to a delete may carry no version, so this is the version that was deleted.
     Deleted {
         key: ObjectKey,
@@ -155,10 +161,18 @@ impl Watch {
         }
     }
 
+    /// Whether a write of ours to this object may be yet to come back.
+    pub fn awaits_write_to(&self, object: &ObjectKey) -> bool {
+        self.unseen.len() >= MAX_UNSEEN_WRITES
+            || (self.unseen.iter()).any(
+                |(_, Written::Version { key, .. } | Written::Deleted { key, .. })| key == object,
+            )
+    }
+
     /// Forgets the writes that have come back.
     pub fn catch_up(&mut self, store: &Store) {
         self.unseen.retain(|(_, written)| match written {
-            Written::Version(version) => *version > self.seen,
+            Written::Version { version, .. } => *version > self.seen,
             Written::Deleted { key, version } => {
                 version
                     .parse()

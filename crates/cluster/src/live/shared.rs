@@ -120,7 +120,14 @@ impl Shared {
     pub fn wrote(&self, key: &ObjectKey, version: &str) {
         if let Ok(version) = version.parse() {
             self.update_quietly(|cache, now| {
-                cache.handle_write(key, Written::Version(version), now)
+                cache.handle_write(
+                    key,
+                    Written::Version {
+                        key: key.clone(),
+                        version,
+                    },
+                    now,
+                )
             });
         }
     }

@@ -129,6 +129,9 @@ pub(super) struct Task<'a> {
 impl Task<'_> {
     async fn run(&self) -> Result<Applied, ApplyError> {
         let is_rbac = self.target.str_at(&["apiVersion"]) == "rbac.authorization.k8s.io/v1";
+        if let Some(applied) = self.unchanged(is_rbac)? {
+            return Ok(applied);
+        }
         let reconciled = match self.options.method {
             Method::ClientSide if is_rbac => Some(self.reconcile_rbac().await?),
             _ => None,
@@ -153,6 +156,31 @@ impl Task<'_> {
             applied.message = format!("{reconciled}. {}", applied.message);
         }
         Ok(applied)
+    }
+
+    /// The outcome of a client-side apply that would read the object and then find nothing to send,
+    /// if the cache can stand in for that read. A server-side apply always reaches admission, which
+    /// may change or refuse it, and another user may lack the right to read.
+    fn unchanged(&self, is_rbac: bool) -> Result<Option<Applied>, Error> {
+        if self.options.method != Method::ClientSide
+            || self.options.dry_run
+            || self.writer.connection.is_impersonating()
+        {
+            return Ok(None);
+        }
+        let live = self.cached()?.flatten().filter(|live| {
+            !live.is_terminating()
+                && matches!(patch(&self.target, live), Ok(None))
+                && (!is_rbac || self.is_reconciled(live))
+        });
+        Ok(live.map(|live| {
+            let mut applied = self.outcome("unchanged", Some(live));
+            if is_rbac {
+                let reconciled = self.outcome("reconciled", None).message;
+                applied.message = format!("{reconciled}. {}", applied.message);
+            }
+            applied
+        }))
     }
 
     async fn client_side(&self) -> Result<Applied, ApplyError> {

@@ -40,6 +40,10 @@ impl Task<'_> {
         }
     }
 
+    pub(super) fn is_reconciled(&self, live: &Value) -> bool {
+        plan(&self.target, Some(live)).is_none()
+    }
+
     /// All that a server-side apply needs of this: an update of the whole object would change, and
     /// come to own, more than the manifest states.
     pub(super) async fn delete_if_bound_otherwise(&self) -> Result<(), ApplyError> {
