@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 pub(super) type Observation = BTreeMap<String, Value>;
 
 /// Patterns inside any string, each with what stands for it.
-const VOLATILE: [(&str, &str); 7] = [
+const VOLATILE: [(&str, &str); 9] = [
     (
         "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}",
         "<uid>",
@@ -24,6 +24,9 @@ const VOLATILE: [(&str, &str); 7] = [
     ("10\\.96\\.[0-9]+\\.[0-9]+", "<cluster IP>"),
     ("127\\.0\\.0\\.1:[0-9]+", "<address>"),
     ("/[^ \"'`]*/_argocd-repo/", "<checkouts>/"),
+    // The repo-server wraps an error once it has been asked a few times.
+    ("Manifest generation error \\(cached\\): ", ""),
+    ("rpc error: code = Unknown desc = rpc error:", "rpc error:"),
 ];
 
 static PATTERNS: LazyLock<[Regex; VOLATILE.len()]> =

@@ -248,6 +248,8 @@ impl<'a> Observer<'a> {
             .map(|(_, event)| event)
             .collect();
         events.retain(|event| event["involvedObject"]["kind"] == "Application");
+        // Stock keeps no record of what it deletes.
+        events.retain(|event| event["reason"] != "ResourcesDeleted");
         events.sort_by_key(|event| version(event));
         let mut latest = BTreeMap::new();
         for event in events {
