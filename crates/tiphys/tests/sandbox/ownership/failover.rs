@@ -192,9 +192,27 @@ fn the_only_replica_does_not_wait_out_its_own_lease_after_a_kill() -> Result<()>
         outages.push(killed.elapsed());
     }
     eprintln!("back after {outages:.1?}");
-    // Other tests run meanwhile, so this tells only a wait of 10 s from none.
-    outages.sort();
-    assert!(outages[2] < Duration::from_secs(10), "{outages:?}");
+    // Without proof of death, an eviction comes 10 s or more after joining.
+    let (mut joined, mut waits) = (Timestamp::MIN, Vec::new());
+    for line in replicas[0]
+        .log()
+        .lines()
+        .filter_map(|it| it.parse::<Value>().ok())
+    {
+        let time = || {
+            line["time"]
+                .as_str()
+                .unwrap_or_default()
+                .parse::<Timestamp>()
+        };
+        match line["msg"].as_str().unwrap_or_default() {
+            "Joined the fleet" => joined = time()?,
+            it if it.starts_with("Evicted") => waits.push(time()?.duration_since(joined).as_secs()),
+            _ => {}
+        }
+    }
+    waits.sort();
+    assert!(waits.len() == 5 && waits[2] < 10, "{waits:?}");
     assert_no_alarm(&fleet)
 }
 

@@ -202,6 +202,11 @@ fn no_wrong_pin_count_or_host_name_leaves_an_application_unowned() -> Result<()>
             .start()?,
     ];
     fleet.wait_for_owners("one owner each", |_| true)?;
+    wait_until("the planner to have seen the pins", || {
+        Ok(replicas
+            .iter()
+            .any(|it| it.log().contains("pinned to shard 99")))
+    })?;
     outlast_a_planning_round(&fleet, &replicas)?;
 
     let warnings = |replica: &Controller, text| {
@@ -282,10 +287,11 @@ fn the_stock_methods_give_the_shards_that_the_stock_binary_names() -> Result<()>
         let owners =
             fleet.wait_for_owners(&format!("{method} to give {expected:?}"), is_expected)?;
 
-        let why = tiphys_command(&argo)?
-            .args(["why", "c2-0"])
-            .run()?
-            .success()?;
+        // While the shared hub holds up renewals, it reports the owner as silent.
+        let why = wait_for("`why` to find nothing wrong", || {
+            let why = tiphys_command(&argo)?.args(["why", "c2-0"]).run()?;
+            why.success().map(Some)
+        })?;
         let owner = replicas
             .iter()
             .find(|replica| Some(replica.user()) == owners.of("c2-0"))
