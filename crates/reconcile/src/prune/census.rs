@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::Doomed;
-use super::ledger::Question;
+use super::question::Question;
 use crate::Now;
 use crate::app::{AppKey, Applications, StoredApp};
 use crate::claims::Claims;

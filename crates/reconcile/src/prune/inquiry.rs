@@ -11,7 +11,8 @@ use tiphys_ownership::Destination;
 use tiphys_sync::{Heir, Hold, HoldKind, Reprieve, Reprieves};
 
 use super::census::Census;
-use super::ledger::{Job, Knowledge, Ledger, Question};
+use super::ledger::{Job, Knowledge, Ledger};
+use super::question::Question;
 use super::together::go_together;
 use super::{Doomed, holds};
 use crate::app::{AppKey, Applications, StoredApp};

@@ -1,6 +1,6 @@
 //! The renders that a replica makes of other Applications, shared by all of its inquiries.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use tiphys_argocd::Freshness;
 use tiphys_object::Digest;
 
 use super::census::Census;
+use super::question::{Question, Resolved};
 use crate::Now;
 use crate::app::{AppKey, StoredApp};
 use crate::claims::{Claims, Line, Stake};
@@ -24,13 +25,10 @@ const MEMORY: Duration = Duration::from_secs(300);
 /// Syncs of so many commits can be under way without one's renders displacing another's.
 const COMMITS_KEPT: usize = 4;
 
-/// Each line's commit, and when Git was asked for it.
-type Heads = BTreeMap<Line, (String, Instant)>;
-
 #[derive(Default)]
 pub struct Ledger {
     entries: HashMap<AppKey, Entry>,
-    heads: Heads,
+    heads: Resolved,
     resolving: BTreeSet<Line>,
     /// When each commit, operation or deletion first caused an inquiry.
     occasions: HashMap<Digest, Instant>,
@@ -74,15 +72,6 @@ pub struct Job {
     pub freshness: Freshness,
     asked_at: Instant,
     resolves: Vec<Line>,
-}
-
-/// At which commits other Applications must be known.
-#[derive(PartialEq)]
-pub(super) struct Question {
-    /// The lines that the asker reads, with their commits if it knows them to be current.
-    pub lines: BTreeMap<Line, Option<String>>,
-    /// Any other line of those repositories must have been resolved since then.
-    pub since: Instant,
 }
 
 pub(super) enum Knowledge {
@@ -230,31 +219,6 @@ impl Ledger {
             });
         }
         knowledge
-    }
-}
-
-impl Question {
-    /// By source, the lines of `stake` that are in a repository of the asker's.
-    fn shared<'a>(&'a self, stake: &'a Stake) -> impl Iterator<Item = Option<&'a Line>> {
-        let is_shared =
-            move |line: &&Line| (self.lines.keys()).any(|it| it.repository == line.repository);
-        (stake.lines.iter()).map(move |it| it.as_ref().filter(is_shared))
-    }
-
-    fn is_answered_by(&self, stake: &Stake, revisions: &[String], heads: &Heads) -> bool {
-        self.shared(stake).enumerate().all(|(index, line)| {
-            let revision = revisions.get(index).map(String::as_str);
-            line.is_none_or(|line| revision.is_some() && self.commit_of(line, heads) == revision)
-        })
-    }
-
-    fn commit_of<'a>(&'a self, line: &'a Line, heads: &'a Heads) -> Option<&'a str> {
-        let head = || heads.get(line).filter(|(_, at)| *at >= self.since);
-        match self.lines.get(line) {
-            Some(Some(own)) => Some(own.as_str()),
-            _ if line.is_a_commit() => Some(line.target.as_str()),
-            _ => head().map(|(commit, _)| commit.as_str()),
-        }
     }
 }
 

@@ -10,6 +10,7 @@ mod holds;
 mod inquiry;
 mod ledger;
 mod limit;
+mod question;
 mod review;
 #[cfg(test)]
 mod tests;
