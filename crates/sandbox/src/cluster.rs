@@ -23,7 +23,7 @@ const CONTROLLERS: &str = "clusterrole-aggregation,daemonset,deployment,garbagec
     pvc-protection,pv-protection,replicaset,statefulset,ttl-after-finished";
 
 pub(crate) struct Etcd {
-    _process: Process,
+    process: Process,
     client_port: Port,
     _peer_port: Port,
 }
@@ -61,7 +61,7 @@ impl Etcd {
             .ready_on(client_port.address())
             .start()?;
         Ok(Self {
-            _process: process,
+            process,
             client_port,
             _peer_port: peer_port,
         })
@@ -86,7 +86,7 @@ struct Inner {
     controller_manager: Lazy<Process>,
     controllers: &'static str,
     process: Process,
-    _etcd: Arc<Etcd>,
+    etcd: Arc<Etcd>,
     port: Port,
     api: Api,
     token: String,
@@ -174,7 +174,7 @@ impl Cluster {
             controller_manager: Lazy::new(),
             controllers: options.controllers.unwrap_or(CONTROLLERS),
             process,
-            _etcd: etcd,
+            etcd,
             port,
             api,
             token,
@@ -200,6 +200,11 @@ impl Cluster {
     /// kube-apiserver itself. Objects survive its restart.
     pub fn process(&self) -> &Process {
         &self.0.process
+    }
+
+    /// All clusters of a sandbox share it.
+    pub fn etcd(&self) -> &Process {
+        &self.0.etcd.process
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -290,6 +290,15 @@ impl Process {
         lines[lines.len().saturating_sub(25)..].join("\n")
     }
 
+    /// Its own processor time, and that of the children that it has waited for.
+    pub fn cpu_with_children(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()))?;
+        // `cutime` and `cstime`, in hundredths of a second.
+        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+        let ticks = fields.skip(13).take(2).map(str::parse::<u64>);
+        Ok(self.usage()?.cpu + Duration::from_millis(10 * ticks.sum::<Result<u64, _>>()?))
+    }
+
     pub fn usage(&self) -> Result<Usage> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
         // `/proc` counts CPU time in steps of 10 ms, which is much of a small workload's cost.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tiphys_sandbox::{AuditEvent, Cluster, Controller, Usage};
+use tiphys_sandbox::{AuditEvent, Cluster, Controller, Redis, Usage};
 
 use super::world::World;
 
@@ -26,7 +26,10 @@ pub struct Cost {
 pub struct Counters {
     pub destination_bytes: u64,
     pub repo_server_calls: u64,
-    pub redis_writes: u64,
+    /// The repo-server's too.
+    pub redis_commands: u64,
+    /// Of the hub's API server, etcd, the repo-server with the programs that it runs, and Redis.
+    pub neighbours_cpu: Duration,
 }
 
 impl Counters {
@@ -35,14 +38,14 @@ impl Counters {
         let calls = metrics
             .lines()
             .filter(|line| line.starts_with("grpc_server_started_total"));
-        let commands: String = world.redis.command(&["INFO", "commandstats"])?;
-        // Only writes count, because we read from there ourselves.
-        let is_work = |line: &&str| {
-            !["auth", "client", "get", "hello", "info"]
-                .iter()
-                .any(|own| line.starts_with(&format!("cmdstat_{own}")))
-        };
-        let commands = commands.lines().filter(is_work);
+        let (hub, theirs) = (world.argo.hub(), world.argo.redis()?);
+        let neighbours = [
+            hub.process(),
+            hub.etcd(),
+            world.argo.repo_server()?.process(),
+            theirs.process(),
+            world.redis.process(),
+        ];
         Ok(Self {
             destination_bytes: world
                 .destinations
@@ -52,11 +55,22 @@ impl Counters {
             repo_server_calls: calls
                 .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
                 .sum::<f64>() as u64,
-            redis_writes: commands
-                .filter_map(|line| line.split(['=', ',']).nth(1)?.parse::<u64>().ok())
-                .sum(),
+            // We read the trees from the controller's Redis ourselves.
+            redis_commands: commands(&world.redis, &["get"])? + commands(theirs, &[])?,
+            neighbours_cpu: (neighbours.iter().map(|it| it.cpu_with_children()))
+                .sum::<Result<_>>()?,
         })
     }
+}
+
+fn commands(redis: &Redis, left_out: &[&str]) -> Result<u64> {
+    let counts: String = redis.command(&["INFO", "commandstats"])?;
+    let is_work = |line: &&str| {
+        let mut ours = ["auth", "client", "hello", "info"].iter().chain(left_out);
+        !ours.any(|name| line.starts_with(&format!("cmdstat_{name}")))
+    };
+    let count = |line: &str| line.split(['=', ',']).nth(1)?.parse::<u64>().ok();
+    Ok(counts.lines().filter(is_work).filter_map(count).sum())
 }
 
 pub struct Meter {
@@ -74,17 +88,20 @@ impl Meter {
         })
     }
 
-    /// The wall time ends now. Everything else counts until the replicas have gone quiet, so that
+    /// The wall time ends now. If the phase `has_trail`, all else counts until the replicas have gone quiet, so that
     /// work which trails the visible result is paid for too.
-    pub fn stop(self, world: &World, replicas: &[Controller]) -> Result<Cost> {
+    pub fn stop(self, world: &World, replicas: &[Controller], has_trail: bool) -> Result<Cost> {
         let wall = Timestamp::now().duration_since(self.start).unsigned_abs();
-        wait_until_quiet(replicas)?;
+        if has_trail {
+            wait_until_quiet(replicas)?;
+        }
+        let end = Timestamp::now();
         let usage = usage(replicas)?;
         let counters = Counters::read(world)?;
         let count = |cluster: &Cluster, wanted: &dyn Fn(&AuditEvent) -> bool| -> Result<u64> {
             Ok(cluster
                 .audit()
-                .events(|event| event.received >= self.start && wanted(event))?
+                .events(|event| (self.start..end).contains(&event.received) && wanted(event))?
                 .len() as u64)
         };
         let is_ours =
@@ -106,7 +123,8 @@ impl Meter {
             counters: Counters {
                 destination_bytes: counters.destination_bytes - self.counters.destination_bytes,
                 repo_server_calls: counters.repo_server_calls - self.counters.repo_server_calls,
-                redis_writes: counters.redis_writes - self.counters.redis_writes,
+                redis_commands: counters.redis_commands - self.counters.redis_commands,
+                neighbours_cpu: counters.neighbours_cpu - self.counters.neighbours_cpu,
             },
         })
     }

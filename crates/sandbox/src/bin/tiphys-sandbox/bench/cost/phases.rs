@@ -31,6 +31,14 @@ pub enum Phase {
     CrowdChurn,
     /// One commit that changes every ConfigMap.
     Commit,
+    /// One commit to one repository, with no webhook, until it is deployed.
+    Push,
+    /// One commit that takes a ConfigMap from every Application.
+    Prune,
+    /// Ten edits of one live object that leave it in sync, 2 s apart.
+    Touch,
+    /// SIGKILL of one replica, until the others have been through its Applications. Tiphys only.
+    Loss,
     /// Nothing, for one period of resync and its jitter. Repeat it to watch memory over time.
     Idle,
     /// Up to 100 live edits, one at a time, each until it is healed.
@@ -54,7 +62,11 @@ impl Phase {
             Self::PodChurn => "Pod churn",
             Self::CrowdChurn => "Unmanaged churn",
             Self::Commit => "Commit to all",
-            Self::Idle => "Idle resync",
+            Self::Push => "Commit to one repository",
+            Self::Prune => "Prune from all",
+            Self::Touch => "Ten live changes",
+            Self::Loss => "Loss of a replica",
+            Self::Idle => "At rest",
             Self::Drift => "Self-heal",
             Self::Urgent => "Urgent requests",
             Self::Bystander => "Owning nothing",
@@ -73,12 +85,13 @@ pub struct Run {
 }
 
 impl Run {
+    /// The end state is read only if it `is_compared` with another's.
     pub fn measure(
-        implementation: &Implementation,
+        (name, implementation): &super::Named,
         world: &mut World,
         phases: &[Phase],
+        is_compared: bool,
     ) -> Result<Self> {
-        let name = implementation.name();
         let mut bench = Bench {
             replicas: None,
             world,
@@ -93,20 +106,27 @@ impl Run {
             let heap = crate::bench::mebibytes(cost.usage.heap_bytes);
             let peak = crate::bench::mebibytes(cost.usage.peak_rss_bytes);
             step.end(&format!(
-                "{title}: {} of CPU, {heap:.0} MiB of heap, {peak:.0} MiB at peak",
-                seconds(cost.usage.cpu)
+                "{title}: {} of CPU and {} of the neighbours', {heap:.0} MiB of heap, {peak:.0} MiB at peak, {} Application writes",
+                seconds(cost.usage.cpu),
+                seconds(cost.counters.neighbours_cpu),
+                cost.application_writes,
             ));
             costs.push((phase, cost));
         }
         let end_state = step(&format!("{name}: read the end state"), || {
-            bench.world.state()
+            is_compared.then(|| bench.world.state()).transpose()
         })?;
+        let logs = bench.replicas().iter().map(|it| it.log());
+        let marks: usize = logs.map(|it| it.matches("Set to Unknown").count()).sum();
+        if marks > 0 {
+            (bench.latencies).push(("Set to Unknown as stale".into(), marks.to_string()));
+        }
         bench.stop_replicas()?;
         Ok(Self {
             name,
             costs,
             latencies: bench.latencies,
-            end_state,
+            end_state: end_state.unwrap_or_default(),
         })
     }
 }
@@ -121,13 +141,16 @@ struct Bench<'a> {
 impl Bench<'_> {
     fn run(&mut self, phase: Phase, step: &Step) -> Result<Cost> {
         self.prepare(phase)?;
+        let lost = (phase == Phase::Loss)
+            .then(|| self.kill_the_last())
+            .transpose()?;
         let meter = Meter::start(self.world, self.replicas())?;
         if self.replicas.is_none() {
             self.start_replicas()?;
         }
         match phase {
-            Phase::FirstSync | Phase::Restart => self.wait_deployed(step)?,
-            Phase::Refresh | Phase::Commit => {
+            Phase::FirstSync | Phase::Restart | Phase::Push => self.wait_deployed(step)?,
+            Phase::Refresh | Phase::Commit | Phase::Prune => {
                 self.request_refreshes()?;
                 self.wait_deployed(step)?;
             }
@@ -146,13 +169,20 @@ impl Bench<'_> {
                     world.touch_unmanaged(index * 9, &now)
                 })?;
             }
-            Phase::Idle => sleep(Duration::from_secs(self.world.shape.resync_seconds) * 3 / 2),
+            Phase::Idle => {
+                let shape = &self.world.shape;
+                sleep(Duration::from_secs(
+                    shape.resync_seconds + shape.jitter_seconds,
+                ));
+            }
+            Phase::Touch => self.touch()?,
+            Phase::Loss => self.await_takeover(lost.as_deref().unwrap_or_default())?,
             Phase::Page => self.view_page()?,
             Phase::Drift => self.drift(step)?,
             Phase::Urgent => self.refresh_urgently(step)?,
             Phase::Bystander => sleep(Duration::from_secs(10)),
         }
-        let cost = meter.stop(self.world, self.replicas())?;
+        let cost = meter.stop(self.world, self.replicas(), phase != Phase::Idle)?;
         if phase == Phase::Bystander {
             self.pause_clusters(false)?;
         }
@@ -167,6 +197,8 @@ impl Bench<'_> {
         match phase {
             Phase::Restart => self.request_refreshes(),
             Phase::Commit => self.world.commit(),
+            Phase::Push => self.world.commit_to(1),
+            Phase::Prune => self.world.commit_a_removal(),
             Phase::Bystander => self.pause_clusters(true),
             // A changed spec makes an Application due with no user waiting for it.
             Phase::Urgent => self.world.respell_revision(),
@@ -188,7 +220,7 @@ impl Bench<'_> {
         } = &self.world;
         let controller = tuned(argo, self.implementation)
             .arg(format!("--app-resync={}", shape.resync_seconds))
-            .arg(format!("--app-resync-jitter={}", shape.resync_seconds / 2))
+            .arg(format!("--app-resync-jitter={}", shape.jitter_seconds))
             .env("REDIS_SERVER", redis.address())
             .env("REDIS_PASSWORD", redis.password());
         self.replicas = Some(Replicas::start(
@@ -262,7 +294,8 @@ impl Bench<'_> {
                 nudged = Instant::now();
             }
             // Stock renders everything before it finishes its first syncs.
-            let patience = PATIENCE + Duration::from_secs(wanted as u64);
+            let waves = self.world.shape.content.waves();
+            let patience = PATIENCE + Duration::from_secs((wanted + 5 * waves) as u64);
             ensure!(
                 progressed.elapsed() < patience,
                 "stuck at {most} of {wanted} Applications"
@@ -282,6 +315,54 @@ impl Bench<'_> {
         for name in names.filter(|name| !done.contains(name)) {
             eprintln!("{name} is left behind; asking for a refresh");
             self.world.argo.applications().patch(&name, &patch)?;
+        }
+        Ok(())
+    }
+
+    /// Returns its name.
+    fn kill_the_last(&mut self) -> Result<String> {
+        let replicas = self.replicas.as_mut().filter(|it| it.len() > 1);
+        let replicas = replicas.context("this phase needs --replicas 2 or more")?;
+        let last = replicas.len() - 1;
+        let name = replicas[last].host_name().to_owned();
+        replicas[last].kill();
+        replicas.scale(last)?;
+        Ok(name)
+    }
+
+    /// A slice's record says when its owner has been through each of its Applications.
+    fn await_takeover(&mut self, lost: &str) -> Result<()> {
+        let (start, mut owned_after) = (Instant::now(), None);
+        loop {
+            let leases = self.world.argo.leases().list()?;
+            let records = leases.iter().filter_map(|lease| {
+                let record = lease["metadata"]["annotations"]["tiphys/record"].as_str()?;
+                record.parse::<Value>().ok()?["slices"].as_array().cloned()
+            });
+            let slices: Vec<_> = records.flatten().collect();
+            let has_owner = |it: &Value| it["owner"]["host"].as_str().is_some_and(|it| it != lost);
+            if slices.iter().all(has_owner) {
+                let owned_after = *owned_after.get_or_insert(start.elapsed());
+                if slices.iter().all(|it| it["reconciled"] == true) {
+                    let what = "From the loss until every slice has an owner";
+                    self.latencies.push((what.into(), seconds(owned_after)));
+                    return Ok(());
+                }
+            }
+            ensure!(
+                start.elapsed() < 10 * PATIENCE,
+                "the slices of {lost} were not taken over"
+            );
+            sleep(Duration::from_secs(2));
+        }
+    }
+
+    fn touch(&self) -> Result<()> {
+        for round in 0..10 {
+            let patch = json!({"metadata": {"labels": {"touched": round.to_string()}}});
+            let name = format!("{}-1", application_name(0));
+            self.world.config_maps(0).patch(&name, &patch)?;
+            sleep(Duration::from_secs(2));
         }
         Ok(())
     }

@@ -25,9 +25,12 @@ const CPU: Measure = measure("CPU s", 3, |cost| cost.usage.cpu.as_secs_f64());
 const PEAK: Measure = measure("Peak RSS MiB", 0, |cost| {
     mebibytes(cost.usage.peak_rss_bytes)
 });
-const MEASURES: [Measure; 10] = [
+const MEASURES: [Measure; 11] = [
     measure("Wall s", 1, |cost| cost.wall.as_secs_f64()),
     CPU,
+    measure("Neighbours' CPU s", 1, |cost| {
+        cost.counters.neighbours_cpu.as_secs_f64()
+    }),
     measure("Heap MiB", 0, |cost| mebibytes(cost.usage.heap_bytes)),
     PEAK,
     measure("Application writes", 0, |cost| {
@@ -43,7 +46,9 @@ const MEASURES: [Measure; 10] = [
     measure("Repo-server calls", 0, |cost| {
         cost.counters.repo_server_calls as f64
     }),
-    measure("Redis writes", 0, |cost| cost.counters.redis_writes as f64),
+    measure("Redis commands", 0, |cost| {
+        cost.counters.redis_commands as f64
+    }),
 ];
 
 impl Measure {
@@ -116,7 +121,7 @@ pub fn chart(shape: &Shape, runs: &[Run]) -> String {
     const TOP: usize = 76;
 
     let colour = |run: &Run| {
-        if run.name == "stock" {
+        if run.name != "tiphys" {
             "#9aa3ad"
         } else {
             "#0b7bd6"

@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use serde_json::{Value, json};
 use tiphys_sandbox::kubelet::Kubelet;
 use tiphys_sandbox::{
     Argo, Cluster, ClusterOptions, Destination, GitRepo, Objects, Redis, Sandbox,
 };
+
+use super::content::Content;
 
 const NAMESPACES_OF_ONE_CLUSTER: usize = 20;
 const CROWD_GROUP: &str = "crowd.example.invalid";
@@ -20,10 +22,23 @@ pub struct Shape {
     pub repositories: usize,
     pub crds: usize,
     pub unmanaged: usize,
-    /// Whether a ConfigMap is all that an Application has, and all that is watched.
-    pub is_light: bool,
+    pub content: Content,
+    /// Each folder goes to every cluster, as by an ApplicationSet, and its ConfigMap is there
+    /// already. That spares a very large run its first sync.
+    pub is_stamped_out: bool,
     pub sync_options: Vec<String>,
     pub resync_seconds: u64,
+    pub jitter_seconds: u64,
+}
+
+impl Shape {
+    /// The number of an Application's folder, which also names its objects.
+    pub fn folder(&self, index: usize) -> usize {
+        match self.is_stamped_out {
+            true => index / self.clusters,
+            false => index,
+        }
+    }
 }
 
 impl fmt::Display for Shape {
@@ -43,9 +58,7 @@ impl fmt::Display for Shape {
             plural(clusters)
         )?;
         write!(f, ", {replicas} replica{}", plural(replicas))?;
-        if self.is_light {
-            write!(f, ", ConfigMaps only")?;
-        }
+        write!(f, ", {}", self.content)?;
         if crds + unmanaged > 0 {
             write!(f, ", {crds} CRDs, {unmanaged} unmanaged objects")?;
         }
@@ -98,7 +111,7 @@ impl World {
             release: 0,
             restarts: 0,
         };
-        if shape.is_light {
+        if let Content::ConfigMaps { .. } = shape.content {
             let inclusions = "[{apiGroups: [''], kinds: [ConfigMap]}]";
             world
                 .argo
@@ -108,6 +121,9 @@ impl World {
         world.register_clusters()?;
         world.create_crowd()?;
         world.commit()?;
+        if shape.is_stamped_out {
+            in_parallel(shape.applications, |index| world.deploy_by_hand(index))?;
+        }
         in_parallel(shape.applications, |index| world.create_application(index))?;
         Ok(world)
     }
@@ -147,13 +163,34 @@ impl World {
         Ok(())
     }
 
+    fn deploy_by_hand(&self, index: usize) -> Result<()> {
+        let (name, namespace) = (
+            application_name(self.shape.folder(index)),
+            self.namespace(index),
+        );
+        let id = format!("{}:/ConfigMap:{namespace}/{name}", application_name(index));
+        let annotations = json!({"argocd.argoproj.io/tracking-id": id});
+        let map = json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {"name": name, "namespace": namespace, "annotations": annotations},
+            "data": {"RELEASE": self.release.to_string(), "LOG_LEVEL": "info"},
+        });
+        self.workloads.api().create(&map).map(drop)
+    }
+
     pub fn create_application(&self, index: usize) -> Result<()> {
-        let name = application_name(index);
+        let (name, folder) = (application_name(index), self.shape.folder(index));
         let server = &self.destinations[index % self.destinations.len()].server;
-        let (repo, _) = &self.repos[index % self.repos.len()];
+        let (repo, _) = &self.repos[folder % self.repos.len()];
         let mut application = self
             .argo
-            .application(&name, repo, &name, server, &self.namespace(index))
+            .application(
+                &name,
+                repo,
+                &application_name(folder),
+                server,
+                &self.namespace(index),
+            )
             .automated();
         if !self.shape.sync_options.is_empty() {
             application = application
@@ -164,20 +201,35 @@ impl World {
 
     /// Commits every Application's manifests, with a value in its ConfigMap that is new.
     pub fn commit(&mut self) -> Result<()> {
+        self.commit_to(self.repos.len())
+    }
+
+    /// The same, in so many of the repositories.
+    pub fn commit_to(&mut self, repositories: usize) -> Result<()> {
         self.release += 1;
-        let manifests = if self.shape.is_light {
-            config_map
-        } else {
-            manifests
+        let (shape, release) = (&self.shape, self.release);
+        let folder = |index| {
+            let name = application_name(index);
+            let files = shape.content.files(index, &name, release).into_iter();
+            files.map(move |(file, text)| (format!("{name}/{file}"), text))
         };
-        for (first, (repo, revision)) in self.repos.iter_mut().enumerate() {
-            let files = (first..self.shape.applications)
-                .step_by(self.shape.repositories)
-                .map(application_name)
-                .map(|name| (format!("{name}/all.yaml"), manifests(&name, self.release)));
-            *revision = repo.commit(files)?;
+        for (first, (repo, revision)) in self.repos.iter_mut().enumerate().take(repositories) {
+            let folders =
+                (first..=shape.folder(shape.applications - 1)).step_by(shape.repositories);
+            *revision = repo.commit(folders.flat_map(folder))?;
         }
         Ok(())
+    }
+
+    /// A commit that also takes the last ConfigMap from every Application.
+    pub fn commit_a_removal(&mut self) -> Result<()> {
+        match &mut self.shape.content {
+            Content::ConfigMaps {
+                count: count @ 2.., ..
+            } => *count -= 1,
+            _ => bail!("this phase needs --objects 2 or more"),
+        }
+        self.commit()
     }
 
     /// Gives every Application another name for the same commit.
@@ -294,7 +346,8 @@ impl World {
             });
             // Counts go on rising when two controllers take turns in one world.
             let nodes = nodes.replace(&self.restarts_as_shown().to_string(), "latest restart");
-            let data = self.config_maps(index).get(&name)?["data"].to_string();
+            let map = application_name(self.shape.folder(index));
+            let data = self.config_maps(index).get(&map)?["data"].to_string();
             let data = data.replace(&format!("\"{}\"", self.release), "latest");
             Ok(format!(
                 "{name}: deployed {}; {resources}; {nodes}; {data}",
@@ -317,57 +370,6 @@ pub fn in_parallel(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> R
             .into_iter()
             .try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
     })
-}
-
-fn config_map(name: &str, release: u32) -> String {
-    format!(
-        "\
-apiVersion: v1
-kind: ConfigMap
-metadata: {{name: {name}}}
-data: {{RELEASE: '{release}', LOG_LEVEL: info}}"
-    )
-}
-
-fn manifests(name: &str, release: u32) -> String {
-    let config_map = config_map(name, release);
-    format!(
-        "\
-apiVersion: apps/v1
-kind: Deployment
-metadata: {{name: {name}, labels: {{app: {name}}}}}
-spec:
-  replicas: 2
-  selector: {{matchLabels: {{app: {name}}}}}
-  template:
-    metadata: {{labels: {{app: {name}}}}}
-    spec:
-      serviceAccountName: {name}
-      containers:
-        - name: main
-          image: example.invalid/{name}:1.0
-          ports: [{{containerPort: 8080}}]
-          envFrom: [{{configMapRef: {{name: {name}}}}}, {{secretRef: {{name: {name}}}}}]
-          resources: {{requests: {{cpu: 100m, memory: 128Mi}}}}
-          readinessProbe: {{httpGet: {{path: /healthz, port: 8080}}}}
----
-apiVersion: v1
-kind: Service
-metadata: {{name: {name}}}
-spec: {{selector: {{app: {name}}}, ports: [{{port: 80, targetPort: 8080}}]}}
----
-{config_map}
----
-apiVersion: v1
-kind: Secret
-metadata: {{name: {name}}}
-data: {{PASSWORD: bm90LWEtc2VjcmV0}}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{name: {name}}}
-"
-    )
 }
 
 fn crowd_crd(index: usize) -> Value {
