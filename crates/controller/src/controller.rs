@@ -46,6 +46,7 @@ impl Controller {
         let metrics = Arc::new(Metrics::new(edges.metrics.clone(), host));
         let scripts = Scripts::load(config.health_scripts.as_deref())?;
         let redis = Redis::new(edges.redis.clone())?.observed(metrics.redis_observer());
+        let redis = redis.published_within(config.resync.stale_after().unwrap_or(Duration::MAX));
         let servers = Servers::read_only(&edges)?.observed(&metrics);
         let repo_server = servers.repo_server().clone();
         let servers = servers.with_writers(&edges, redis.clone(), config.tree_part_size)?;

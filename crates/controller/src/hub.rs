@@ -19,7 +19,9 @@ use tiphys_object::{Manifest, Str};
 use tiphys_reconcile::Config;
 use tiphys_reconcile::app::{Applications, StoredApp, Transition};
 use tiphys_reconcile::assign::{ArgoPod, PodLease, StockVerdict, StockWatch};
-use tiphys_reconcile::definitions::{Compiler, ConfigMap, Definitions, Inputs};
+use tiphys_reconcile::definitions::{
+    Compiler, ConfigMap, Definitions, Inputs, PARAMETERS_CONFIG_MAP,
+};
 use tiphys_reconcile::mirror::{Mirror, Named, Update};
 
 use crate::error::{Died, StartError};
@@ -198,7 +200,6 @@ impl Hub {
     fn watch_definitions(&mut self, sources: &impl Sources, config: &Config, pushes: bool) {
         let namespace = &config.namespace;
         let settings = (Resource::config_maps().within(namespace))
-            .fields(format!("metadata.name={SETTINGS_CONFIG_MAP}"))
             .labels(format!("{}=argocd", label::PART_OF));
         let for_pushing = if pushes {
             ",repository-write,repo-write-creds"
@@ -211,7 +212,9 @@ impl Hub {
         );
         let secrets = Resource::secrets().within(namespace).labels(types);
         let projects = Resource::app_projects().within(namespace);
-        self.watch(sources, settings, read_named, Edit::ConfigMaps);
+        let is_read = |name: &str| [SETTINGS_CONFIG_MAP, PARAMETERS_CONFIG_MAP].contains(&name);
+        let read_settings = move |json: &Bytes| read_named(json).filter(|((it, _), _)| is_read(it));
+        self.watch(sources, settings, read_settings, Edit::ConfigMaps);
         self.watch(sources, secrets, read_named, |it| Edit::Secrets(it.into()));
         self.watch(sources, projects, read_named, |it| {
             Edit::Projects(it.into())

@@ -11,7 +11,7 @@ use futures::stream::{BoxStream, SelectAll, select_all, unfold};
 use tiphys_fleet::Fleet;
 use tiphys_ownership::{Destination, Holdings, Slice};
 use tiphys_reconcile::Config;
-use tiphys_reconcile::app::{StoredApp, Transition};
+use tiphys_reconcile::app::{StoredApp, Transition, Vouching};
 use tiphys_reconcile::assign::{Assignments, Coverage, StockVerdict};
 use tiphys_reconcile::schedule::{Schedule, Work};
 use tokio::sync::watch;
@@ -43,6 +43,7 @@ pub struct MainLoop<O: Outside> {
     stock: StockVerdict,
     assignments: Arc<Assignments>,
     schedule: Schedule<Memory<O>>,
+    vouching: Vouching,
     caches: Caches<O::Cluster>,
     /// The incoming slices whose caches are being waited for.
     warming: BTreeMap<Destination, Vec<Slice>>,
@@ -53,6 +54,7 @@ pub struct MainLoop<O: Outside> {
     needs_review: bool,
     may_review_at: Instant,
     report_at: Instant,
+    vouch_at: Instant,
 }
 
 enum News {
@@ -105,6 +107,7 @@ impl<O: Outside> MainLoop<O> {
         let snapshot = Arc::new(ArcSwap::from_pointee(Snapshot {
             applications: applications.clone(),
             assignments: assignments.clone(),
+            vouches: Arc::default(),
             caches: caches.all(),
             loads: BTreeMap::new(),
             queue: Default::default(),
@@ -132,6 +135,7 @@ impl<O: Outside> MainLoop<O> {
             tasks: JoinSet::new(),
             assignments,
             schedule,
+            vouching: Vouching::default(),
             caches,
             warming: BTreeMap::new(),
             snapshot: snapshot.clone(),
@@ -140,6 +144,7 @@ impl<O: Outside> MainLoop<O> {
             needs_review: true,
             may_review_at: now,
             report_at: now,
+            vouch_at: now,
         };
         this.tasks.spawn(async move {
             let sending = reconcile::send_events(&services, pending_events);
@@ -236,7 +241,10 @@ impl<O: Outside> MainLoop<O> {
                 .cloned(),
         };
         let permit = self.fleet.permit(&work.app.destination, work.app.hash);
-        let reconciling = reconcile::run(env, permit, work);
+        let (resync, now) = (env.config().resync, env.now().time());
+        let checked_at = self.schedule.checked_at(&work.app.key);
+        let checks = self.vouching.checks(&work.app, checked_at, resync, now);
+        let reconciling = reconcile::run(env, permit, work, checks);
         (self.tasks).spawn(async { Done::Reconciled(Box::new(reconciling.await)) });
     }
 
@@ -263,14 +271,17 @@ impl<O: Outside> MainLoop<O> {
         let now = self.now();
         match news {
             News::Holdings(holdings) => {
-                (self.holdings, self.needs_review) = (holdings, true);
+                (self.holdings, self.needs_review, self.vouch_at) = (holdings, true, now);
                 self.services.holdings_changed.notify_waiters();
             }
             News::ClusterChanged(id) => {
                 (self.schedule).handle_changes(&id, self.caches.take_changes(&id), now);
             }
             News::Leases => self.judge_pods(),
-            News::RedisLost => self.schedule.compare_all(now),
+            News::RedisLost => {
+                self.services.heads.lock().handle_cache_lost(now);
+                self.schedule.compare_all(now);
+            }
         }
     }
 
@@ -365,8 +376,27 @@ impl<O: Outside> MainLoop<O> {
                 self.fleet.report_reconciled(&destination, slices);
             }
         }
+        let resync = self.services.config.resync;
+        let moves = self.services.heads.lock().take_moves(resync, now);
+        self.schedule.handle_moves(&moves, now);
+        self.vouch();
         self.publish_snapshot();
         self.report_at = now + REPORT_PERIOD;
+    }
+
+    /// Reads what the Leases say of checks that were not stored, and tells of this replica's.
+    fn vouch(&mut self) {
+        let (now, config) = (self.services.outside.now(), &self.services.config);
+        let (view, applications) = (self.fleet.view(), self.hub.applications());
+        let own = self.holdings.replica.and_then(|id| view.replica(id));
+        let (own, all) = (own.map(|it| &*it.member), Vec::from_iter(view.members()));
+        (self.vouching).handle_leases(own, &all, applications.count(), config, now.time());
+        if now.instant >= self.vouch_at {
+            let checked_at = |key: &_| self.schedule.checked_at(key);
+            let vouches = (self.vouching).renew(&applications.all(), &self.holdings, checked_at);
+            self.fleet.vouch(vouches);
+            self.vouch_at = now.instant + Vouching::period(config.resync);
+        }
     }
 
     fn publish_snapshot(&self) {
@@ -375,6 +405,7 @@ impl<O: Outside> MainLoop<O> {
         self.snapshot.store(Arc::new(Snapshot {
             applications: self.hub.applications().clone(),
             assignments: self.assignments.clone(),
+            vouches: self.vouching.known().clone(),
             caches: self.caches.all(),
             loads: self.schedule.loads(),
             queue,

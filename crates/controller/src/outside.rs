@@ -111,6 +111,9 @@ pub trait Outside: Sources {
         resources: &Published,
     ) -> impl Future<Output = Result<(), NotOwner>> + Send;
 
+    /// Makes the next [`Self::publish`] see that Redis still has what it is `known` to have.
+    fn doubt(&self, known: &mut Self::InRedis);
+
     /// Shows the Application with no resources.
     fn publish_nothing(
         &self,

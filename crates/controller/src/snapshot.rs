@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use tiphys_argocd::ClusterSecret;
 use tiphys_cluster::Info;
 use tiphys_ownership::Destination;
-use tiphys_reconcile::app::Applications;
+use tiphys_reconcile::app::{Applications, Vouches};
 use tiphys_reconcile::assign::Assignments;
 use tiphys_reconcile::schedule::{Load, QueueStats};
 
@@ -22,6 +22,7 @@ pub(crate) struct Snapshot<C> {
     /// These are always current.
     pub applications: Arc<Applications>,
     pub assignments: Arc<Assignments>,
+    pub vouches: Arc<Vouches>,
     pub caches: OpenCaches<C>,
     pub loads: BTreeMap<Destination, Load>,
     pub queue: QueueStats,

@@ -12,7 +12,7 @@ use tiphys_client::Error;
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{
     Destination, Gate, HeldSlice, Holdings, Name, Output, RecordKey, Replica, ReplicaId, Slice,
-    Snapshot, Stored, Time, Workload, WriteResult,
+    Snapshot, Stored, Time, Vouch, Workload, WriteResult,
 };
 use tokio::sync::{Notify, watch};
 
@@ -40,6 +40,7 @@ pub(crate) struct News {
     pub shard_count: Option<Option<u32>>,
     pub loads: Option<Vec<(RecordKey, Load)>>,
     pub report: Option<Arc<str>>,
+    pub vouches: Option<Arc<[Vouch]>>,
     pub warm: BTreeMap<Destination, Vec<Slice>>,
     pub reconciled: BTreeMap<Destination, Vec<HeldSlice>>,
     pub kept_leases: Option<Vec<ReplicaId>>,
@@ -153,6 +154,9 @@ impl Driver {
         }
         if let Some(report) = news.report {
             replica.set_report(report);
+        }
+        if let Some(vouches) = news.vouches {
+            replica.set_vouches(vouches);
         }
         for (destination, slices) in news.warm {
             replica.handle_warm(&destination, slices);

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tiphys_ownership::placement::{Cluster, Meter, Usage};
 use tiphys_ownership::{
     AppHash, Destination, Gate, HeldSlice, Holdings, NotOwner, Notice, Permit, Replica, ReplicaId,
-    Settings, Slice, Time, Workload,
+    Settings, Slice, Time, Vouch, Workload,
 };
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -240,6 +240,11 @@ impl Fleet {
         if report.len() <= MAX_REPORT_BYTES {
             self.0.inbox.post(|news| news.report = Some(report.into()));
         }
+    }
+
+    /// Replaces what this replica's Lease says about checks.
+    pub fn vouch(&self, vouches: Vec<Vouch>) {
+        (self.0.inbox).post(|news| news.vouches = Some(vouches.into()));
     }
 
     /// Call it every few seconds, if some work has completed or none is due. A replica that has

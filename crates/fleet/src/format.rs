@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiphys_ownership::placement::Load;
 use tiphys_ownership::{
-    Content, Incarnation, Member, Name, Note, Record, RecordKey, Revision, STANDARD_TERM, State,
-    Stored, Time, Uid, Version,
+    Content, Incarnation, Member, Name, Note, Record, RecordKey, Revision, STANDARD_TERM, Slice,
+    State, Stored, Time, Uid, Version, Vouch,
 };
 
 /// The newest format that this release reads. Format 2 adds a replica's `term`, which a reader must
@@ -27,6 +27,8 @@ const NOTES: &str = "tiphys/notes";
 const LOADS: &str = "tiphys/loads";
 /// Optional in every format, since a reader that overlooks it loses only an explanation.
 const REPORT: &str = "tiphys/report";
+/// Optional too. Nobody relies on a vouch while a replica's Lease lacks this annotation.
+const CHECKED: &str = "tiphys/checked";
 const RECORD: &str = "tiphys/record";
 
 type Annotations = BTreeMap<String, String>;
@@ -163,7 +165,31 @@ fn member(annotations: &Annotations) -> Result<Member, Problem> {
         notes: notes.into(),
         loads: loads.into(),
         report: annotations.get(REPORT).map(|text| text.as_str().into()),
+        vouches: (annotations.get(CHECKED))
+            .map(|text| text.split_whitespace().filter_map(vouch).collect()),
     })
+}
+
+/// `KEY:SECONDS`, and `:FIRST-LAST` for part of a destination.
+fn vouch(text: &str) -> Option<Vouch> {
+    let hash = |text| u32::from_str_radix(text, 16).ok();
+    let (key, checked_at, slice) = match Vec::from_iter(text.split([':', '-']))[..] {
+        [key, at] => (key, at, Slice::WHOLE),
+        [key, at, first, last] => (key, at, Slice::new(hash(first)?, hash(last)?)),
+        _ => return None,
+    };
+    Some(Vouch {
+        key: RecordKey(u64::from_str_radix(key, 16).ok()?),
+        slice,
+        checked_at: checked_at.parse().ok()?,
+    })
+}
+
+fn vouch_text(vouch: &Vouch) -> String {
+    match vouch.slice {
+        Slice::WHOLE => format!("{}:{}", vouch.key, vouch.checked_at),
+        part => format!("{}:{}:{part}", vouch.key, vouch.checked_at),
+    }
 }
 
 fn note(text: &str) -> Option<Note> {
@@ -253,6 +279,9 @@ fn member_annotations(member: &Member) -> Value {
     });
     if let Some(report) = &member.report {
         annotations[REPORT] = (**report).into();
+    }
+    if let Some(vouches) = &member.vouches {
+        annotations[CHECKED] = (Vec::from_iter(vouches.iter().map(vouch_text)).join(" ")).into();
     }
     if member.drained {
         annotations[DRAIN] = "true".into();
@@ -387,6 +416,16 @@ mod tests {
             json!({FORMAT_KEY: "1", REPLICA: IDENTITY_1, NOTES: "", LOADS: "", REPORT: "{"});
         let stored = check_round_trip(REPLICA_NAME, annotations);
         assert_eq!(stored.member().unwrap().report.as_deref(), Some("{"));
+    }
+
+    #[test]
+    fn vouches_leave_a_lease_in_format_1() {
+        let vouches = "0000000000000001:1800000000 0000000000000002:1800000001:00000000-00000009";
+        let annotations =
+            json!({FORMAT_KEY: "1", REPLICA: IDENTITY_1, NOTES: "", LOADS: "", CHECKED: vouches});
+        let stored = check_round_trip(REPLICA_NAME, annotations);
+        let second = stored.member().unwrap().vouches.as_ref().unwrap()[1];
+        assert_eq!((second.slice.last, second.checked_at), (9, 1_800_000_001));
     }
 
     #[test]

@@ -97,6 +97,7 @@ mod tests {
             notes: note.into_iter().collect(),
             loads: [].into(),
             report: None,
+            vouches: None,
         }
     }
 

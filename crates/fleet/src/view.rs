@@ -66,6 +66,10 @@ impl FleetView {
         view
     }
 
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.replicas.iter().map(|replica| &*replica.member)
+    }
+
     pub fn replica(&self, id: ReplicaId) -> Option<&ReplicaView> {
         self.replicas.iter().find(|replica| replica.id == id)
     }

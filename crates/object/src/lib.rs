@@ -3,6 +3,7 @@
 //! Whatever is kept is an [`Object`]. Code that has to look inside one parses it into a
 //! [`serde_json::Value`], reads it through [`Manifest`], and drops the tree when it is done.
 
+mod document;
 mod key;
 mod manifest;
 mod object;
@@ -10,6 +11,7 @@ mod quantity;
 mod redacted;
 mod secret;
 
+pub use document::{Document, Piece};
 pub use key::{GroupKind, Gvk, ObjectKey};
 pub use manifest::Manifest;
 pub use object::{Digest, Object, ParseError};

@@ -24,7 +24,7 @@ pub use gate::Gate;
 pub use hub::{
     Change, Content, Name, Revision, Snapshot, Stored, Uid, Version, WatchEvent, Write, WriteResult,
 };
-pub use member::{Incarnation, MAX_NOTES, Member, Note, State};
+pub use member::{Incarnation, MAX_NOTES, MAX_VOUCHES, Member, Note, State, Vouch};
 pub use names::{AppHash, BadDestination, Destination, RecordKey, ReplicaId, Slice};
 pub use permit::{ClusterPermit, NotOwner, Permit, READ_VALIDITY};
 pub use record::{Cause, Entry, Holder, MOVES_KEPT, Move, Record, Successor};

@@ -6,11 +6,13 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::placement::Load;
-use crate::{RecordKey, STANDARD_TERM, Time, Uid};
+use crate::{RecordKey, STANDARD_TERM, Slice, Time, Uid};
 
-/// How many destinations one replica can hold. Its notes, loads and report must fit the 256 KiB that
+/// How many destinations one replica can hold. Its notes, loads, vouches and report must fit the 256 KiB that
 /// Kubernetes allows for annotations.
 pub const MAX_NOTES: usize = 6_000;
+/// For how many slices one replica can vouch.
+pub const MAX_VOUCHES: usize = 750;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
@@ -37,6 +39,17 @@ pub struct Member {
     pub loads: Arc<[(RecordKey, Load)]>,
     /// What only it knows, for the commands and the page. The protocol never reads it.
     pub report: Option<Arc<str>>,
+    /// The protocol never reads these either. `None` if its release does not know of them.
+    pub vouches: Option<Arc<[Vouch]>>,
+}
+
+/// Says that each Application of a slice, unless it is Unknown, was checked at a time or later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Vouch {
+    pub key: RecordKey,
+    pub slice: Slice,
+    /// In Unix seconds.
+    pub checked_at: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

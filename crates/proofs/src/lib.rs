@@ -24,6 +24,7 @@ mod work;
 mod world;
 
 pub use checks::Violation;
+pub use seeds::for_each_seed;
 pub use story::{Failure, replay, simulate};
 pub use summary::Summary;
 

@@ -19,6 +19,9 @@ pub struct Config {
     /// The name of the controller's StatefulSet or Deployment.
     pub workload_name: String,
     pub resync: Resync,
+    /// A fleet is large if storing each resync would take more writes than this in a second. It has
+    /// no flag: only the simulator changes it.
+    pub most_writes_at_rest: f64,
     /// How long a failing repo-server leaves the last verdict standing.
     pub repo_error_grace: Duration,
     pub self_heal: SelfHeal,
@@ -54,6 +57,7 @@ impl Config {
             adopted_only: false,
             workload_name: "argocd-application-controller".into(),
             resync: Resync::default(),
+            most_writes_at_rest: 20.0,
             repo_error_grace: Duration::from_secs(180),
             self_heal: SelfHeal::default(),
             prune_limit: PruneLimit::default(),

@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use tiphys_argocd::{
     AppProject, ClusterSecret, Clusters, Problem, Projects, Repositories, SETTINGS_CONFIG_MAP,
-    SecretObject, Settings,
+    SecretObject, Settings, go,
 };
 use tiphys_diff::Rules;
 use tiphys_health::{Assessor, Scripts};
 use tiphys_ownership::Destination;
 
 use crate::mirror::Mirror;
+
+/// Holds the flags of Argo CD's components.
+pub const PARAMETERS_CONFIG_MAP: &str = "argocd-cmd-params-cm";
+const DEFAULT_RENDER_CACHE_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// Everything that an administrator has defined. A reconciliation works from one snapshot throughout.
 pub struct Definitions {
@@ -23,6 +27,10 @@ pub struct Definitions {
     pub settings_problem: Option<Problem>,
     pub clusters: Clusters,
     pub repositories: Repositories,
+    /// Changes whenever `repositories` do.
+    pub repositories_serial: u64,
+    /// For how long the repo-server keeps a render, as far as its ConfigMap tells.
+    pub render_cache_life: Duration,
     /// What the hydrator pushes with.
     pub write_repositories: Repositories,
     pub projects: Projects,
@@ -76,12 +84,17 @@ pub struct ConfigMap {
 
 impl Inputs {
     fn settings(&self) -> Result<Settings, Problem> {
-        let Some(config_map) = self.config_maps.values().next() else {
+        let Some(config_map) = self.config_maps.get(SETTINGS_CONFIG_MAP) else {
             let message = "it does not exist, or lacks the label app.kubernetes.io/part-of=argocd. Restore it";
             return Err(problem_in_settings(message.into()));
         };
         Settings::parse(&config_map.data)
             .map_err(|error| problem_in_settings(format!("`{}`: {}", error.key, error.message)))
+    }
+
+    fn render_cache_life(&self) -> Option<Duration> {
+        let data = &self.config_maps.get(PARAMETERS_CONFIG_MAP)?.data;
+        go::parse_duration(data.get("reposerver.repo.cache.expiration")?).filter(|it| !it.is_zero())
     }
 }
 
@@ -121,6 +134,10 @@ impl Compiler {
             compiled,
             settings_problem,
             clusters,
+            repositories_serial: previous.map_or(0, |it| {
+                it.repositories_serial + u64::from(it.repositories != repositories)
+            }),
+            render_cache_life: (inputs.render_cache_life()).unwrap_or(DEFAULT_RENDER_CACHE_LIFE),
             repositories,
             write_repositories,
             projects,

@@ -23,15 +23,21 @@ pub fn start() -> Now {
 }
 
 pub fn definitions() -> Arc<Definitions> {
-    fn only<T: serde::de::DeserializeOwned>(object: Value) -> Update<(String, Option<T>)> {
-        Update::Upsert(("only".into(), Some(serde_json::from_value(object).unwrap())))
+    fn only<T: serde::de::DeserializeOwned>(
+        name: &str,
+        object: Value,
+    ) -> Update<(String, Option<T>)> {
+        Update::Upsert((name.into(), Some(serde_json::from_value(object).unwrap())))
     }
     let mut inputs = Inputs::default();
-    inputs.config_maps.apply(only(json!({})));
-    inputs.projects.apply(only(json!({
-        "metadata": {"name": "default"},
-        "spec": {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]},
-    })));
+    inputs.config_maps.apply(only("argocd-cm", json!({})));
+    inputs.projects.apply(only(
+        "default",
+        json!({
+            "metadata": {"name": "default"},
+            "spec": {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]},
+        }),
+    ));
     let compiler = Compiler {
         scripts: Arc::default(),
         jq_timeout: Duration::from_secs(1),

@@ -31,6 +31,10 @@ impl<T> Mirror<T> {
         }
     }
 
+    pub fn get(&self, name: &str) -> Option<&T> {
+        self.0.get(name)?.as_ref()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Option<T>)> + Clone {
         self.0.iter()
     }

@@ -7,6 +7,7 @@ use tiphys_object::ParseError;
 use tiphys_ownership::Destination;
 use tiphys_sync::{Observation, Pair, Pause, Run, StepResult};
 
+use crate::app::Checks;
 use crate::compare::{Comparison, Failure, Purpose, Request, Role};
 use crate::definitions::Definitions;
 use crate::next::{Level, Next, Priority};
@@ -163,8 +164,14 @@ pub fn wait_for_processor(run: &Run) -> Next {
 }
 
 /// Whether a step that has run since `began` should stop for now, so that a refresh can be made.
-pub fn makes_way_for_refresh(app: &Application, began: Instant, config: &Config, now: Now) -> bool {
-    let is_due = || refresh::due(app, None, config.resync, now.time()).is_some();
+pub fn makes_way_for_refresh(
+    app: &Application,
+    checks: Checks,
+    began: Instant,
+    config: &Config,
+    now: Now,
+) -> bool {
+    let is_due = || refresh::due(app, None, checks, config.resync, now.time()).is_some();
     app.refresh_requested().is_some() || (now.since(began) >= LONG_STEP && is_due())
 }
 

@@ -1,14 +1,17 @@
 //! Writes each cluster's connection state and counts to Redis, for `argocd cluster list`.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use futures::StreamExt;
 use serde_json::json;
+use tiphys_argocd::ClusterSecret;
 use tiphys_argocd::names::label;
-use tiphys_argocd::{ClusterSecret, Time};
 use tiphys_client::Resource;
 use tiphys_cluster::Info;
 use tiphys_fleet::Fleet;
+use tiphys_object::Digest;
 use tiphys_ownership::{AppHash, Permit};
 use tiphys_reconcile::Config;
 use tiphys_reconcile::cluster_info::reports;
@@ -18,6 +21,9 @@ use super::ticks::every;
 use crate::outside::Outside;
 use crate::snapshot::LatestSnapshot;
 
+/// How often an entry that has not changed is written again. It lasts ten minutes.
+const RENEWAL: Duration = Duration::from_secs(180);
+
 pub(super) async fn run<O: Outside>(
     outside: &O,
     config: &Config,
@@ -25,12 +31,14 @@ pub(super) async fn run<O: Outside>(
     snapshot: &LatestSnapshot<O::Cluster>,
 ) -> Infallible {
     let (mut ticks, mut losses) = (every(config.cluster_info_period), outside.redis_losses());
+    let mut written = HashMap::new();
     loop {
         tokio::select! {
             biased;
             _ = ticks.tick() => {}
-            Some(()) = losses.next() => {}
+            Some(()) = losses.next() => written.clear(),
         }
+        let mut before = std::mem::take(&mut written);
         let snapshot = snapshot.load_full();
         let apps = snapshot.applications.all();
         for report in reports(&snapshot.assignments, &apps) {
@@ -40,10 +48,16 @@ pub(super) async fn run<O: Outside>(
             };
             let Ok(permit) = permit else { continue };
             let cache = snapshot.cache_info(report.cluster);
-            let info = cluster_info(cache.as_ref(), report.applications, outside.now().time());
-            outside
-                .publish_cluster(&permit, &report.cluster.server, &info)
-                .await;
+            let (server, now) = (&report.cluster.server, outside.now());
+            let mut info = cluster_info(cache.as_ref(), report.applications);
+            let digest = Digest::of_json(&info);
+            let stands = (before.remove(server))
+                .filter(|(last, at)| *last == digest && now.since(*at) < RENEWAL);
+            if stands.is_none() {
+                info.connection_state.attempted_at = Some(now.time());
+                outside.publish_cluster(&permit, server, &info).await;
+            }
+            written.insert(server.clone(), stands.unwrap_or((digest, now.instant)));
             if report.lacks_version_label(&info.server_version) {
                 label_version(outside, &permit, report.cluster, &info.server_version).await;
             }
@@ -51,11 +65,11 @@ pub(super) async fn run<O: Outside>(
     }
 }
 
-fn cluster_info(cache: Option<&Info>, applications: usize, now: Time) -> ClusterInfo {
+fn cluster_info(cache: Option<&Info>, applications: usize) -> ClusterInfo {
     let state = |status, message: &str| ConnectionState {
         status,
         message: message.into(),
-        attempted_at: Some(now),
+        attempted_at: None,
     };
     let mut info = ClusterInfo {
         connection_state: state(ConnectionStatus::Unknown, ""),

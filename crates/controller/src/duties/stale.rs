@@ -37,7 +37,7 @@ pub(super) async fn run<O: Outside>(
         let snapshot = snapshot.load_full();
         let (applications, assignments) =
             (snapshot.applications.clone(), snapshot.assignments.clone());
-        let is_in_touch = snapshot.is_in_touch;
+        let (is_in_touch, vouches) = (snapshot.is_in_touch, snapshot.vouches.clone());
         drop(snapshot);
         let (no_lease, view, now) = (fleet.no_lease(), fleet.view(), outside.now());
         let no_lease = no_lease.map(|it| Redacted(&it.to_string()).to_string());
@@ -48,13 +48,13 @@ pub(super) async fn run<O: Outside>(
                 limit.is_some() || no_lease.is_some() && !has_renewing_owner(&view, app, now);
             is_in_touch && is_suspect && assignments.expects_checks(app)
         });
-        for app in watch.overdue(apps, now) {
+        for app in watch.overdue(apps, &vouches, now) {
             // Another replica may have marked it while this one was marking others.
             if (applications.get(&app.key)).is_some_and(|latest| Arc::ptr_eq(&latest, &app)) {
                 mark(
                     outside,
                     &app,
-                    &assignments.why_unchecked(&app, no_lease.as_deref()),
+                    &assignments.why_unchecked(&vouches.apply(&app), no_lease.as_deref()),
                 )
                 .await;
             }

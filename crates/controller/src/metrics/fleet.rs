@@ -167,8 +167,9 @@ fn whole_fleet<C>(scrape: &mut Scrape, snapshot: &Snapshot<C>, view: &FleetView,
         if entry.and_then(|entry| view.live_owner(entry)).is_none() {
             scrape.add(UNOWNED, own(), true);
         }
-        oldest = oldest.max(app.unchecked_for(now));
-        if app.is_stale(limit, now) {
+        let checked = snapshot.vouches.apply(app);
+        oldest = oldest.max(checked.unchecked_for(now));
+        if checked.is_stale(limit, now) {
             scrape.add(STALE, own(), true);
         }
     }

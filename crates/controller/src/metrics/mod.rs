@@ -58,7 +58,14 @@ pub(crate) fn render(
     if holdings.lease_valid {
         let served = assignments.applications.keys();
         for app in served.filter_map(|key| snapshot.applications.get(key)) {
-            diagnoses::application(&mut scrape, &app, &assignments.definitions, config, &report);
+            let checked = snapshot.vouches.apply(&app);
+            diagnoses::application(
+                &mut scrape,
+                &checked,
+                &assignments.definitions,
+                config,
+                &report,
+            );
             let server = assignments
                 .definitions
                 .cluster(&app.destination)

@@ -10,8 +10,8 @@ use tiphys_client::Catalog;
 use tiphys_cluster::LiveError;
 use tiphys_object::{ObjectKey, ParseError};
 use tiphys_reconcile::compare::{
-    Comparison, Failure, Judge, Judgement, Memo, Recalled, Render, Request, Resource, Subject,
-    Targets, Verdict, resources,
+    Comparison, Failure, Heads, Judge, Judgement, Memo, Recalled, Render, Request, Resource,
+    Subject, Targets, Verdict, resources,
 };
 use tiphys_reconcile::interruption::Interruption;
 use tiphys_reconcile::refresh::Refresh;
@@ -38,6 +38,7 @@ pub(super) async fn compare<O: Outside>(
         cache: env.cache()?,
         config: env.config(),
         progress: &env.services.progress,
+        heads: &env.services.heads,
     };
     let comparing = comparer.compare(owned.app(), scope, request, memo);
     let comparison = env
@@ -93,6 +94,7 @@ pub(crate) struct Comparer<'a, S: Sources> {
     pub cache: &'a Cache<S::Cluster>,
     pub config: &'a Config,
     pub progress: &'a Mutex<Progress>,
+    pub heads: &'a Mutex<Heads>,
 }
 
 impl<S: Sources> Comparer<'_, S> {
@@ -162,15 +164,20 @@ impl<S: Sources> Comparer<'_, S> {
         if let Some(known) = memo.recall_render(subject) {
             return known;
         }
+        let asked_at = self.sources.now().instant;
+        if let Some(last) = memo.reuse_render(subject, &mut self.heads.lock(), asked_at) {
+            return Ok(last);
+        }
         let count = u32::try_from(subject.request.sources.len()).unwrap_or(u32::MAX);
         let deadline = self.sources.render_deadline().saturating_mul(count);
-        self.progress
-            .lock()
-            .handle_call(deadline, self.sources.now().instant);
+        self.progress.lock().handle_call(deadline, asked_at);
         let render = to_render(subject, catalog);
         let answer = self.sources.render(&render).await;
         self.note_activity();
-        memo.handle_rendered(subject, &answer?)
+        let render = answer.and_then(|answer| memo.handle_rendered(subject, &answer));
+        let heads = &mut self.heads.lock();
+        memo.handle_asked(subject, render.as_ref().ok(), heads, asked_at);
+        render
     }
 
     /// The Application's own objects, and whatever stands at a target's key.

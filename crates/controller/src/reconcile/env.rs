@@ -8,7 +8,7 @@ use tiphys_argocd::{Application, Condition};
 use tiphys_object::Str;
 use tiphys_ownership::{NotOwner, Permit};
 use tiphys_reconcile::app::Applications;
-use tiphys_reconcile::compare::Memo;
+use tiphys_reconcile::compare::{Heads, Memo};
 use tiphys_reconcile::definitions::Definitions;
 use tiphys_reconcile::diagnose::Cause;
 use tiphys_reconcile::interruption::{Backoff, Interruption};
@@ -30,6 +30,7 @@ pub(crate) struct Services<O> {
     pub metrics: Arc<Metrics>,
     pub events: Events,
     pub siblings: Siblings,
+    pub heads: Mutex<Heads>,
     pub progress: Mutex<Progress>,
     /// Woken when the standing of any Permit may have changed.
     pub holdings_changed: Notify,
@@ -91,6 +92,7 @@ impl<O: Outside> Services<O> {
             progress: Progress::new(outside.now().instant).into(),
             holdings_changed: Notify::new(),
             siblings: Siblings::new(),
+            heads: Mutex::default(),
             outside,
             config,
             applications,

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use tiphys_ownership::{NotOwner, Permit};
-use tiphys_reconcile::app::Transition;
+use tiphys_reconcile::app::{Checks, Transition};
 use tiphys_reconcile::interruption::{Backoff, Interruption, LONGEST_BACKOFF, UNCHECKED_LIMIT};
 use tiphys_reconcile::next::{Level, Next};
 use tiphys_reconcile::refresh::{due, until_resync};
@@ -68,6 +68,7 @@ async fn reconcile<O: Outside>(
     let due = due(
         owned.app(),
         work.asked,
+        owned.checks(),
         env.config().resync,
         env.now().time(),
     );
@@ -103,6 +104,7 @@ pub(crate) async fn run<O: Outside>(
     env: Env<O>,
     permit: Result<Permit, NotOwner>,
     mut work: Work<Memory<O>>,
+    checks: Checks,
 ) -> Reconciled<O> {
     let (began, asked) = (env.now(), work.asked);
     let (mut finished, mut edited_by_others) = (Finished::default(), None);
@@ -112,20 +114,24 @@ pub(crate) async fn run<O: Outside>(
             let cluster = work.assignment.cluster.as_ref();
             let server = cluster.map_or(work.app.destination_server(), |it| &it.server);
             let span = explain::span(&work.app, server);
-            let mut owned =
-                OwnedApp::new(&env, permit, work.app.clone(), work.memory.last_read.take());
+            let last_read = work.memory.last_read.take();
+            let mut owned = OwnedApp::new(&env, permit, work.app.clone(), last_read, checks);
             let contained = contain(&env, &mut owned, &mut work).instrument(span.clone());
             ((finished.next, finished.is_whole), finished.time_spent) =
                 with_processor_time(contained).await;
-            span.in_scope(|| explain::explain(&env, owned.summary(), &mut work.memory));
+            finished.checked_at = owned.checks().last;
+            let checked = owned.summary().as_checked_at(finished.checked_at);
+            span.in_scope(|| explain::explain(&env, &checked, &mut work.memory));
             let (resync, now) = (env.config().resync, env.now().time());
-            finished.resync_after = until_resync(owned.app(), resync, fastrand::f64(), now);
+            finished.resync_after =
+                until_resync(owned.app(), owned.checks(), resync, fastrand::f64(), now);
             (work.memory.last_read, edited_by_others) = owned.finish();
         }
     }
     (env.services.metrics).worked(work.waited, env.now().since(began.instant));
     finished.is_settled = work.memory.refresh.is_settled();
     finished.orphans_in.clone_from(&work.memory.orphans_in);
+    finished.followed = work.memory.memo.followed();
     finished.footprint = work.memory.memo.footprint();
     (env.services.metrics).reconciled(&work.app.key, &finished, env.now().since(began.instant));
     Reconciled {

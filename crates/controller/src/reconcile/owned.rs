@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tiphys_argocd::{Application, Condition, ConditionType};
+use tiphys_argocd::{Application, Condition, ConditionType, Time};
 use tiphys_client::{Error, ObjectPath, Resource};
+use tiphys_object::Manifest;
 use tiphys_ownership::{ClusterPermit, NotOwner, Permit, READ_VALIDITY};
-use tiphys_reconcile::app::{AppKey, StoredApp, Transition, application_patch};
+use tiphys_reconcile::app::{AppKey, Checks, StoredApp, Transition, application_patch};
 use tiphys_reconcile::events::{Reason, event};
 use tiphys_reconcile::interruption::Interruption;
 
@@ -24,6 +25,7 @@ pub(super) struct OwnedApp<'a, O: Outside> {
     /// When the request was sent that last showed `app` to be current.
     confirmed: Option<(Instant, ClusterPermit)>,
     edited_by_others: Option<Transition>,
+    checks: Checks,
 }
 
 impl<'a, O: Outside> OwnedApp<'a, O> {
@@ -32,6 +34,7 @@ impl<'a, O: Outside> OwnedApp<'a, O> {
         permit: Permit,
         stored: Arc<StoredApp>,
         last: Option<Read>,
+        checks: Checks,
     ) -> Self {
         env.note_activity();
         let (app, malformed) = match stored.parse() {
@@ -47,6 +50,7 @@ impl<'a, O: Outside> OwnedApp<'a, O> {
             app,
             malformed,
             edited_by_others: None,
+            checks,
         }
     }
 
@@ -60,6 +64,17 @@ impl<'a, O: Outside> OwnedApp<'a, O> {
 
     pub fn permit(&self) -> &Permit {
         &self.permit
+    }
+
+    pub fn checks(&self) -> Checks {
+        self.checks
+    }
+
+    /// Notes a comparison with the target revisions, which may have gone unstored.
+    pub fn handle_checked(&mut self, at: Time) {
+        if self.checks.is_vouched_for {
+            self.checks.last = Some(at);
+        }
     }
 
     pub fn malformed(&self) -> Option<Condition> {
@@ -90,9 +105,14 @@ impl<'a, O: Outside> OwnedApp<'a, O> {
     /// Writes the difference between [`Self::app`] and `new`, if the stored Application is still
     /// [`Self::app`]. After [`Interruption::Conflict`], reread and decide again.
     pub async fn store(&mut self, new: &Application) -> Result<(), Interruption> {
-        let Some(patch) = application_patch(&self.app, new) else {
+        let Some(mut patch) = application_patch(&self.app, new) else {
             return Ok(());
         };
+        // It costs nothing here, and nobody vouches for an Application that turns Unknown.
+        if new.status.reconciled_at.is_some() && self.checks.last > new.status.reconciled_at {
+            let at = serde_json::json!(self.checks.last);
+            patch.set_at(&["status", "reconciledAt"], at);
+        }
         let (path, sent_at) = (path_of(&self.stored.key), self.env.now().instant);
         let fresh = match self.env.outside().patch(&self.permit, &path, &patch).await {
             Ok(json) => read(&json)?,

@@ -35,6 +35,10 @@ pub(super) async fn refresh<O: Outside>(
         Ok(scope) => scope,
         Err(conditions) => return refuse(env, owned, memory, conditions).await,
     };
+    // The API server asks for a refresh when it misses an entry.
+    if owned.app().refresh_requested().is_some() {
+        env.outside().doubt(&mut memory.in_redis);
+    }
     let mut next = Next::default();
     let mut comparison_due = Some(due);
     if let Some(resources) = memory.refresh.tree_only(due) {
@@ -75,6 +79,9 @@ pub(super) async fn refresh<O: Outside>(
                 refresh.prunes = review_prunes(env, owned.app(), &scope, &comparison).await?;
                 let concluded = conclude(env, owned, &scope, &refresh, &comparison, tree.as_ref());
                 next = next.and(concluded.await?);
+                if due.level >= Level::Target {
+                    owned.handle_checked(began.time());
+                }
                 if has_moved(env, owned, &scope, &refresh, &comparison).await? {
                     next = next.and(Next::refresh_after(Duration::ZERO, Level::Resolve));
                 }

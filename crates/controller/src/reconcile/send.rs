@@ -143,7 +143,13 @@ impl<'a, O: Outside> Sender<'a, O> {
     /// Whether to stop at this checkpoint, for a handoff or a refresh, and go on later.
     pub fn should_make_way(&self, owned: &OwnedApp<'_, O>) -> bool {
         owned.permit().is_draining()
-            || makes_way_for_refresh(owned.app(), self.began, self.env.config(), self.env.now())
+            || makes_way_for_refresh(
+                owned.app(),
+                owned.checks(),
+                self.began,
+                self.env.config(),
+                self.env.now(),
+            )
     }
 }
 

@@ -241,7 +241,7 @@ impl Outside for Servers<Writers> {
         // The managed resources are large, and are put together only if they changed or were lost.
         for with_managed in [std::mem::take(&mut known.resources) != digest, true] {
             let managed = with_managed
-                .then(|| redis.compress(Json::from_bytes(resources.managed_resources())));
+                .then(|| redis.compress(Json::new(resources.managed_resources(), digest)));
             let written = &mut known.written;
             let stored =
                 redis.set_application(permit, instance, written, Some(&parts), managed.as_ref());
@@ -253,6 +253,10 @@ impl Outside for Servers<Writers> {
             break;
         }
         Ok(())
+    }
+
+    fn doubt(&self, known: &mut InRedis) {
+        known.written.doubt();
     }
 
     async fn publish_nothing(

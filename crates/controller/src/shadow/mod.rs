@@ -383,6 +383,7 @@ impl Judge {
             cache,
             config: &self.config,
             progress: &Progress::new(Instant::now()).into(),
+            heads: &Default::default(),
         };
         let comparison = comparer
             .compare(app, &scope, &request, &mut case.memo)

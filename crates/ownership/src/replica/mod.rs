@@ -30,7 +30,8 @@ use crate::placement::{Load, Method, ShardChoice};
 use crate::time::{Millis, Timing};
 use crate::view::View;
 use crate::{
-    Destination, Gate, HeldSlice, Holdings, RecordKey, ReplicaId, Slice, Stored, Time, Workload,
+    Destination, Gate, HeldSlice, Holdings, RecordKey, ReplicaId, Slice, Stored, Time, Vouch,
+    Workload,
 };
 
 /// What a replica is started with.
@@ -64,6 +65,7 @@ pub struct Replica {
     standby: Option<Arc<str>>,
     loads: Arc<[(RecordKey, Load)]>,
     report: Option<Arc<str>>,
+    vouches: Arc<[Vouch]>,
     leaving_since: Option<Time>,
     progress: Progress,
 
@@ -109,6 +111,7 @@ impl Replica {
             standby: None,
             loads: Arc::default(),
             report: None,
+            vouches: Arc::default(),
             leaving_since: None,
             progress: Progress::default(),
             view: View::default(),
@@ -178,6 +181,11 @@ impl Replica {
     /// Published with the next renewal too.
     pub fn set_report(&mut self, report: Arc<str>) {
         self.report = Some(report);
+    }
+
+    /// Published with the next renewal too.
+    pub fn set_vouches(&mut self, vouches: Arc<[Vouch]>) {
+        self.vouches = vouches;
     }
 
     /// The process that had this id has ended, so its Lease need not be waited out. That takes proof:

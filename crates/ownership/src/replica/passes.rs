@@ -358,6 +358,7 @@ impl Replica {
                 notes: self.lease.notes.clone(),
                 loads: self.loads.clone(),
                 report: self.report.clone(),
+                vouches: Some(self.vouches.clone()),
             };
             self.lease
                 .send(now, own, member, self.timing, &mut self.outbox);

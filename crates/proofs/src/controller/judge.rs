@@ -116,6 +116,11 @@ pub struct Judge {
     requests: BTreeMap<String, Instant>,
     /// By Application: the newest commit when its deletion was asked for.
     pub deleted_at: BTreeMap<String, usize>,
+    /// By replica: when the repo-server last gave it a render of the branch.
+    pub heard_of_git_at: BTreeMap<usize, Time>,
+    /// By Application: when it was last compared, by a replica that had lately heard of Git. It is
+    /// kept only for a large fleet, whose `reconciledAt` does not tell.
+    pub compared_at: BTreeMap<String, Time>,
 }
 
 struct Attempt {
@@ -281,6 +286,10 @@ impl Judge {
             .filter(|app| colours(app) == ["Synced", "Healthy"])
         {
             let checked = Time::parse(app.str_at(&["status", "reconciledAt"])).unwrap_or_default();
+            let checked = self
+                .compared_at
+                .get(app.name())
+                .map_or(checked, |at| checked.max(*at));
             if let Some(time) = unchecked_for(app, scene.now.time().since(checked)) {
                 self.report(Violation::StaleGreen(app.name().into(), time));
             }

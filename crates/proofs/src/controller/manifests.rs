@@ -32,7 +32,6 @@ pub fn config_map(name: &str, value: &str) -> Value {
     object("v1", "ConfigMap", name, json!({"data": {"value": value}}))
 }
 
-#[cfg(test)]
 pub fn namespace(name: &str) -> Value {
     object("v1", "Namespace", name, json!({}))
 }

@@ -7,14 +7,12 @@
 mod cluster;
 mod fakes;
 mod feed;
-mod git;
-mod hub;
-mod judge;
-mod manifests;
-#[cfg(test)]
-mod scenarios;
-mod setup;
-mod simulation;
+pub mod git;
+pub mod hub;
+pub mod judge;
+pub mod manifests;
+pub mod setup;
+pub mod simulation;
 mod story;
 mod world;
 

@@ -55,6 +55,17 @@ impl Default for Setup {
     }
 }
 
+impl Setup {
+    /// Has even one Application count as a large fleet, so that Leases vouch for its checks.
+    pub fn make_large(&mut self) {
+        self.config.most_writes_at_rest = 0.001;
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.config.most_writes_at_rest < 1.0
+    }
+}
+
 /// Something that is wrong for a while. A number is that of a replica, or of a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {

@@ -48,6 +48,9 @@ pub fn tell(seed: u64, bug: Option<Bug>, is_traced: bool) -> Result<Tally, Viola
         ..Setup::default()
     };
     setup.config.operation_processors = [1, 2, 10][rng.usize(..3)];
+    if seed.is_multiple_of(3) {
+        setup.make_large();
+    }
     if is_slow {
         setup.render_timeout = seconds(180);
         setup.answer_within += 4 * SLOW_RENDER;

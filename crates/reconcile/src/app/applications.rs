@@ -42,6 +42,10 @@ impl Applications {
         self.known.read().get(key).cloned()
     }
 
+    pub fn count(&self) -> usize {
+        self.known.read().len()
+    }
+
     /// In order of key.
     pub fn all(&self) -> Vec<Arc<StoredApp>> {
         self.known.read().values().cloned().collect()

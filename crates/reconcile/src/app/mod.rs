@@ -8,6 +8,7 @@ mod patch;
 mod stale;
 mod stored;
 mod summary;
+mod vouches;
 
 pub use applications::{Applications, Transition};
 pub(crate) use details::ill_health;
@@ -17,3 +18,4 @@ pub use patch::application_patch;
 pub use stale::StaleWatch;
 pub use stored::{Malformed, StoredApp};
 pub use summary::{Automation, Hydration, Operation, Summary};
+pub use vouches::{Checks, Vouches, Vouching};

@@ -1,6 +1,9 @@
 //! The JSON merge patch that turns one version of an Application into another.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use tiphys_argocd::Application;
 use tiphys_object::Manifest;
@@ -34,28 +37,30 @@ fn changed<T: PartialEq + Serialize>(old: &T, new: &T) -> Option<Value> {
     if old == new {
         return None;
     }
-    difference(
-        serde_json::to_value(old).ok()?,
-        serde_json::to_value(new).ok()?,
-    )
+    difference(&to_raw_value(old).ok()?, &to_raw_value(new).ok()?)
 }
 
-fn difference(old: Value, new: Value) -> Option<Value> {
-    match (old, new) {
-        (Value::Object(mut old), Value::Object(new)) => {
-            let mut patch = Map::new();
-            for (name, new) in new {
-                let member = match old.remove(&name) {
-                    Some(old) => difference(old, new),
-                    None => Some(new),
-                };
-                patch.extend(member.map(|member| (name, member)));
-            }
-            patch.extend(old.into_iter().map(|(name, _)| (name, Value::Null)));
-            (!patch.is_empty()).then(|| patch.into())
-        }
-        (old, new) => (old != new).then_some(new),
+/// It compares texts, so that the long lists of a status are parsed only if they have changed.
+fn difference(old: &RawValue, new: &RawValue) -> Option<Value> {
+    fn members(json: &RawValue) -> Option<BTreeMap<String, &RawValue>> {
+        (json.get().starts_with('{')).then(|| serde_json::from_str(json.get()).ok())?
     }
+    let whole = |json: &RawValue| serde_json::from_str(json.get()).ok();
+    if old.get() == new.get() {
+        return None;
+    }
+    let Some((mut old, new)) = members(old).zip(members(new)) else {
+        return whole(new);
+    };
+    let mut patch = Map::new();
+    for (name, new) in new {
+        let member = old
+            .remove(&name)
+            .map_or_else(|| whole(new), |old| difference(old, new));
+        patch.extend(member.map(|member| (name, member)));
+    }
+    patch.extend(old.into_keys().map(|name| (name, Value::Null)));
+    (!patch.is_empty()).then(|| patch.into())
 }
 
 #[cfg(test)]

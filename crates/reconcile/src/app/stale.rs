@@ -8,6 +8,7 @@ use tiphys_argocd::Time;
 
 use super::key::AppKey;
 use super::stored::StoredApp;
+use super::vouches::Vouches;
 use crate::Now;
 use crate::interruption::UNCHECKED_LIMIT;
 
@@ -15,7 +16,8 @@ use crate::interruption::UNCHECKED_LIMIT;
 /// So each must also go unchecked for a while on this replica's own clock.
 pub struct StaleWatch {
     limit: Duration,
-    watched_since: HashMap<(AppKey, Option<Time>), Instant>,
+    /// Each with the last check that it was known to have had.
+    watched_since: HashMap<AppKey, (Option<Time>, Instant)>,
 }
 
 impl StaleWatch {
@@ -32,26 +34,35 @@ impl StaleWatch {
     }
 
     /// Those of `apps` to set to Unknown. One that is left out is watched afresh when it returns.
-    pub fn overdue(&mut self, apps: Vec<Arc<StoredApp>>, now: Now) -> Vec<Arc<StoredApp>> {
+    pub fn overdue(
+        &mut self,
+        apps: Vec<Arc<StoredApp>>,
+        vouches: &Vouches,
+        now: Now,
+    ) -> Vec<Arc<StoredApp>> {
         let before = std::mem::take(&mut self.watched_since);
         // The watch begins this early, so that it has run its course at the limit.
         let watch_for = (self.limit / 3).max(self.limit.min(UNCHECKED_LIMIT));
         let mut overdue = Vec::new();
-        for app in apps {
+        for stored in apps {
+            let app = vouches.apply(&stored);
             // A check that is dated in the future has no age but the time for which it is watched.
             let is_ahead = app.refusal.is_none() && app.reconciled_at > Some(now.time());
-            let id = (app.key.clone(), app.reconciled_at);
+            // A time goes back when its vouch is forgotten. One that was ahead goes back by a new check.
+            let watched = before.get(&app.key).copied().filter(|(at, _)| {
+                *at == app.reconciled_at || *at > app.reconciled_at && *at <= Some(now.time())
+            });
             let is_old = app.unchecked_for(now.time()) >= self.limit - watch_for;
             if app.is_unknown()
-                || !(is_old || is_ahead || app.refusal.is_none() && before.contains_key(&id))
+                || !(is_old || is_ahead || app.refusal.is_none() && watched.is_some())
             {
                 continue;
             }
-            let since = before.get(&id).copied().unwrap_or(now.instant);
-            self.watched_since.insert(id, since);
+            let since = watched.map_or(now.instant, |(_, since)| since);
+            (self.watched_since).insert(app.key.clone(), (app.reconciled_at, since));
             let is_stale = app.is_stale(Some(self.limit), now.time());
             if now.since(since) >= if is_stale { watch_for } else { self.limit } {
-                overdue.push(app);
+                overdue.push(stored.clone());
             }
         }
         overdue
@@ -75,7 +86,9 @@ mod tests {
         let mut watch = StaleWatch::new(Resync::default().stale_after().unwrap());
         seconds.into_iter().find(|seconds| {
             let now = start + Duration::from_secs(*seconds);
-            !watch.overdue(vec![app.clone()], now).is_empty()
+            !watch
+                .overdue(vec![app.clone()], &Vouches::default(), now)
+                .is_empty()
         })
     }
 

@@ -1,6 +1,7 @@
 //! What the controller, its metrics, the page and the commands know of an Application without
 //! parsing it.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -193,7 +194,17 @@ impl Summary {
         Some(value)
     }
 
-    /// The one rule for stale. `limit` is [`Resync::stale_after`](crate::Resync::stale_after).
+    /// As if a check at that time had been stored.
+    pub fn as_checked_at(&self, at: Option<Time>) -> Cow<'_, Self> {
+        let mut this = Cow::Borrowed(self);
+        if at > self.reconciled_at {
+            this.to_mut().reconciled_at = at;
+        }
+        this
+    }
+
+    /// The one rule for stale. `limit` is [`Resync::stale_after`](crate::Resync::stale_after). Apply
+    /// the [`Vouches`](super::Vouches) first.
     pub fn is_stale(&self, limit: Option<Duration>, now: Time) -> bool {
         limit.is_some_and(|limit| self.unchecked_for(now) > limit)
     }

@@ -4,14 +4,17 @@
 //! published from it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tiphys_argocd::{Freshness, Rendered};
 use tiphys_diff::Mode;
 use tiphys_object::{Digest, Object};
 
 use super::comparison::Comparison;
+use super::heads::{Followed, Heads};
 use super::pairing::Resource;
 use super::render::Render;
+use super::reuse::Reuse;
 use super::subject::{Failure, Purpose, Subject};
 use super::verdict::Verdict;
 use crate::definitions::Compiled;
@@ -20,6 +23,7 @@ use crate::definitions::Compiled;
 pub struct Memo {
     compiled: Option<Arc<Compiled>>,
     render: Option<Render>,
+    reuse: Reuse,
     /// Of what the verdicts depend on besides the settings and their two sides.
     rules: Digest,
     /// Of the last whole comparison, sorted by key.
@@ -82,7 +86,39 @@ impl Memo {
         answer: &Rendered,
     ) -> Result<Render, Failure> {
         let render = Render::of(subject, answer, self.render.as_ref())?;
+        self.reuse.is_volatile |= self
+            .render
+            .as_ref()
+            .is_some_and(|it| render.contradicts(it));
         Ok(self.render.insert(render).clone())
+    }
+
+    /// The last render, if the `heads` show that the repo-server would only repeat it. Otherwise ask,
+    /// and call [`Self::handle_asked`].
+    pub fn reuse_render(
+        &mut self,
+        subject: &Subject<'_>,
+        heads: &mut Heads,
+        now: Instant,
+    ) -> Option<Render> {
+        let last = self.render.as_ref()?;
+        (self.reuse.allows(subject, last, heads, now)).then(|| last.clone())
+    }
+
+    /// Tells the `heads` what has come of a call to the repo-server. `render` is `None` if it failed.
+    pub fn handle_asked(
+        &mut self,
+        subject: &Subject<'_>,
+        render: Option<&Render>,
+        heads: &mut Heads,
+        asked_at: Instant,
+    ) {
+        self.reuse.handle_asked(subject, render, heads, asked_at);
+    }
+
+    /// Where the Application takes its target revisions to be.
+    pub fn followed(&self) -> Box<[Followed]> {
+        self.reuse.followed.clone()
     }
 
     pub fn has_render(&self) -> bool {
@@ -122,10 +158,13 @@ impl Memo {
     pub fn keep(&mut self, comparison: &Comparison) {
         let (pairs, bytes) = (&comparison.pairs, |it: &Object| it.stored_bytes() as u64);
         let live = pairs.iter().flat_map(|pair| &pair.live).map(|it| &it.body);
-        let kept = (pairs.iter()).flat_map(|pair| pair.target.iter().chain([&pair.verdict.record]));
+        let targets = pairs.iter().flat_map(|pair| &pair.target).map(bytes);
+        let records = pairs
+            .iter()
+            .map(|it| it.verdict.record.stored_bytes() as u64);
         self.footprint = Footprint {
             live_bytes: live.map(bytes).sum(),
-            memo_bytes: kept.map(bytes).sum(),
+            memo_bytes: targets.chain(records).sum(),
         };
         self.verdicts = pairs.iter().map(|pair| pair.verdict.clone()).collect();
         self.unfinished = Vec::new();

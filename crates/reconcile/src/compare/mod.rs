@@ -5,9 +5,11 @@
 //! up to a [`Comparison`].
 
 mod comparison;
+mod heads;
 mod memo;
 mod pairing;
 mod render;
+mod reuse;
 mod stock;
 mod subject;
 mod targets;
@@ -16,6 +18,7 @@ pub(crate) mod tests;
 mod verdict;
 
 pub use comparison::{COMPARISON_CONDITIONS, Comparison, Pair};
+pub use heads::{Followed, Heads, Moves};
 pub use memo::{Footprint, Memo, Recalled};
 pub use pairing::{Resource, resources};
 pub use render::Render;

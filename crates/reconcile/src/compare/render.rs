@@ -94,7 +94,13 @@ impl Render {
             .map(|it| Condition::new(ConditionType::ComparisonError, it))
     }
 
-    fn fits(&self, subject: &Subject<'_>) -> bool {
+    /// Whether the same question has had another answer than the `last`.
+    pub(super) fn contradicts(&self, last: &Self) -> bool {
+        (self.inputs, self.apis, &self.revisions) == (last.inputs, last.apis, &last.revisions)
+            && self.manifests != last.manifests
+    }
+
+    pub(super) fn fits(&self, subject: &Subject<'_>) -> bool {
         self.inputs == inputs(subject) && self.targets.still_fit(&placement(subject))
     }
 

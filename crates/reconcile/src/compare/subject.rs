@@ -44,7 +44,8 @@ pub enum Purpose {
     LiveChange,
     /// A sync or deletion step. As above, if the cluster's APIs are the same too.
     Operation,
-    /// Time has passed. The repo-server is asked, and health is assessed again.
+    /// Time has passed. The repo-server is asked, unless another Application has just done so for the
+    /// same revisions. Health is assessed again.
     Resync,
     /// Somebody asked. Server-side diffs are repeated too, as admission may have changed.
     Requested,

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tiphys_argocd::{Directives, ResourceStatus, SyncStatus};
 use tiphys_diff::{Diff, Differ, Diffing, DryRun, Mode, Schema};
 use tiphys_health::Contribution;
-use tiphys_object::{Digest, Gvk, Manifest, Object, ObjectKey, ParseError, Str};
+use tiphys_object::{Digest, Gvk, Manifest, Object, ObjectKey, ParseError, Piece, Str};
 use tiphys_tree::ResourceDiff;
 
 use super::pairing::Resource;
@@ -31,7 +31,7 @@ pub struct Verdict {
     pub(super) sides: Digest,
     pub(super) requires_confirmation: bool,
     /// Its entry among the managed resources in Redis.
-    pub(crate) record: Object,
+    pub(crate) record: Piece,
 }
 
 /// Gives verdicts under the rules of one comparison.
@@ -169,7 +169,7 @@ impl<'a> Judge<'a> {
                 .iter()
                 .chain(live)
                 .any(|object| self.requires_confirmation(object)),
-            record: Object::from_json(b"null"),
+            record: Piece::new(b"null"),
             key,
         };
         let mut record = verdict.blank_record(live.as_ref());
@@ -249,7 +249,7 @@ impl Draft<'_> {
         if verdict.sync.is_some() && (verdict.modified || is_extra || !verdict.is_live) {
             verdict.sync = Some(SyncStatus::OutOfSync);
         }
-        verdict.record = Object::from_json(&serde_json::to_vec(&record).unwrap_or_default());
+        verdict.record = Piece::new(&serde_json::to_vec(&record).unwrap_or_default());
         verdict
     }
 }

@@ -171,7 +171,9 @@ pub fn diagnose(app: &Summary, around: &Surroundings<'_>) -> Diagnosis {
 
 /// The same for two details that tell of the same thing. The repo-server marks an error that it repeats.
 pub fn essence(detail: &str) -> String {
-    detail.replace("Manifest generation error (cached): ", "")
+    detail
+        .replace("Manifest generation error (cached): ", "")
+        .replace("code = Unknown desc = rpc error: ", "")
 }
 
 /// Without the passwords of URLs, and cut to about `most` bytes.

@@ -39,7 +39,7 @@ pub fn notes(cause: Cause, memory: &Memory) -> Vec<String> {
 
 /// Members of the verdict's entry among the managed resources.
 fn states<const N: usize>(verdict: &Verdict, names: [&str; N]) -> Option<[Value; N]> {
-    let record = verdict.record.to_value().ok()?;
+    let record: Value = serde_json::from_slice(&verdict.record.to_vec()).ok()?;
     Some(names.map(|name| record.str_at(&[name]).parse().unwrap_or_default()))
 }
 

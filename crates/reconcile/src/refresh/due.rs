@@ -5,6 +5,7 @@ use std::time::Duration;
 use tiphys_argocd::{Application, Refresh, Time};
 
 use crate::Resync;
+use crate::app::Checks;
 use crate::compare::namespace_metadata_changed;
 use crate::next::Level;
 
@@ -18,9 +19,15 @@ pub struct Due {
 }
 
 /// `asked` is what live changes and finished operations have asked for since the last refresh.
-pub fn due(app: &Application, asked: Option<Level>, resync: Resync, now: Time) -> Option<Due> {
+pub fn due(
+    app: &Application,
+    asked: Option<Level>,
+    checks: Checks,
+    resync: Resync,
+    now: Time,
+) -> Option<Due> {
     let (spec, compared) = (&app.spec, &app.status.sync.compared_to);
-    let age = app.status.reconciled_at.map(|at| now.since(at));
+    let age = age(app, checks, now);
     let older_than =
         |period: Option<Duration>| period.is_some_and(|period| age.is_none_or(|age| age >= period));
     let hard_expired = older_than(resync.hard_period);
@@ -47,15 +54,25 @@ pub fn due(app: &Application, asked: Option<Level>, resync: Resync, now: Time) -
     // Stock skips about a third of its resyncs. Tiphys makes them all, and so that it still writes
     // less, records only those that fall in the later half of the jitter.
     let is_early = !older_than((resync.period).map(|it| it.saturating_add(resync.jitter / 2)));
+    let is_early_resync = (level, asked) == (Some(Level::Target), None)
+        && older_than(resync.period)
+        && is_early
+        && checks.last <= app.status.reconciled_at;
+    let level = level.max(asked)?;
+    let is_vouched_for =
+        checks.is_vouched_for && level == Level::Target && app.status.reconciled_at <= Some(now);
     Some(Due {
-        level: level.max(asked)?,
+        level,
         hard: hard_expired || app.refresh_requested() == Some(Refresh::Hard),
-        may_go_unrecorded: (level, asked) == (Some(Level::Target), None)
-            && older_than(resync.period)
-            && is_early
+        may_go_unrecorded: (is_early_resync || is_vouched_for)
             && !hard_expired
             && !has_synced_since_refresh(app),
     })
+}
+
+fn age(app: &Application, checks: Checks, now: Time) -> Option<Duration> {
+    let stored = app.status.reconciled_at?;
+    Some(now.since(checks.last.map_or(stored, |last| last.max(stored))))
 }
 
 /// `argocd app sync` waits for this refresh, and the replica that owed it may have gone.
@@ -74,12 +91,18 @@ fn has_synced_since_refresh(app: &Application) -> bool {
 /// The wait until the next resync. `spread`, from 0 to 1, picks a part of the jitter. An overdue
 /// Application is one whose refresh has just failed or gone unrecorded, so it waits a whole period.
 /// With half the jitter, `reconciledAt` gets no older than under stock: two periods and the jitter.
-pub fn until_resync(app: &Application, resync: Resync, spread: f64, now: Time) -> Option<Duration> {
+pub fn until_resync(
+    app: &Application,
+    checks: Checks,
+    resync: Resync,
+    spread: f64,
+    now: Time,
+) -> Option<Duration> {
     let period = [resync.period, resync.hard_period]
         .into_iter()
         .flatten()
         .min()?;
-    let age = app.status.reconciled_at.map(|at| now.since(at));
+    let age = age(app, checks, now);
     let jitter = resync.jitter.mul_f64(spread);
     Some(match age.filter(|age| *age < period) {
         Some(age) => period - age + jitter,
@@ -115,7 +138,7 @@ mod tests {
             hard_period: Some(Duration::from_secs(600)),
             ..Resync::default()
         };
-        let due = due(&app, asked, resync, Time::from_unix(NOW));
+        let due = due(&app, asked, Checks::default(), resync, Time::from_unix(NOW));
         assert_eq!(due.map(|due| (due.level, due.hard)), expected);
     }
 
@@ -174,7 +197,13 @@ mod tests {
     #[test]
     fn only_an_early_resync_that_nobody_awaits_may_go_unrecorded() {
         let may = |app: Application, asked| {
-            let due = due(&app, asked, Resync::default(), Time::from_unix(NOW));
+            let due = due(
+                &app,
+                asked,
+                Checks::default(),
+                Resync::default(),
+                Time::from_unix(NOW),
+            );
             due.unwrap().may_go_unrecorded
         };
         assert!(may(app(120, json!({})), None));
@@ -191,14 +220,31 @@ mod tests {
     }
 
     #[test]
+    fn an_unstored_check_counts_and_the_next_is_stored_unless_it_is_vouched_for() {
+        let unrecorded = |checked: i64, is_vouched_for, asked| {
+            let checks = Checks {
+                last: Some(Time::from_unix(NOW - checked)),
+                is_vouched_for,
+            };
+            let (app, now) = (app(9_000, json!({})), Time::from_unix(NOW));
+            due(&app, asked, checks, Resync::default(), now).map(|it| it.may_go_unrecorded)
+        };
+        assert_eq!(unrecorded(119, true, None), None);
+        assert_eq!(unrecorded(170, true, None), Some(true));
+        assert_eq!(unrecorded(120, false, None), Some(false));
+        assert_eq!(unrecorded(10, true, Some(Level::Target)), Some(true));
+        assert_eq!(unrecorded(10, true, Some(Level::Resolve)), Some(false));
+    }
+
+    #[test]
     fn without_a_period_nothing_expires() {
         let never = Resync {
             period: None,
             ..Resync::default()
         };
         let (app, now) = (app(9_999, json!({})), Time::from_unix(NOW));
-        assert_eq!(due(&app, None, never, now), None);
-        assert_eq!(until_resync(&app, never, 0.5, now), None);
+        assert_eq!(due(&app, None, Checks::default(), never, now), None);
+        assert_eq!(until_resync(&app, Checks::default(), never, 0.5, now), None);
     }
 
     #[test]
@@ -206,6 +252,7 @@ mod tests {
         let wait = |age| {
             until_resync(
                 &app(age, json!({})),
+                Checks::default(),
                 Resync::default(),
                 0.5,
                 Time::from_unix(NOW),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tiphys_argocd::Application;
-use tiphys_object::Digest;
+use tiphys_object::{Digest, Document};
 use tiphys_tree::{Managed, Orphans, Tree};
 
 use crate::app::{AppKey, Applications};
@@ -59,15 +59,15 @@ impl Published {
     }
 
     /// The JSON list of managed resources. It is large, so ask only if [`Self::digest`] is new.
-    pub fn managed_resources(&self) -> Vec<u8> {
-        let mut list = vec![b'['];
+    pub fn managed_resources(&self) -> Document {
+        let mut list = Document::from(vec![b'[']);
         for (index, verdict) in self.0.iter().enumerate() {
             if index > 0 {
-                list.push(b',');
+                list.push_text(b",");
             }
-            list.append(&mut verdict.record.to_json());
+            list.push(&verdict.record);
         }
-        list.push(b']');
+        list.push_text(b"]");
         list
     }
 

@@ -104,6 +104,7 @@ fn a_dry_run_of_another_revision_does_not_change_what_is_published() {
             .tree_only(at(Level::Tree))
             .unwrap()
             .managed_resources()
+            .to_vec()
     };
     let before = shown(&memory);
 

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tiphys_argocd::{HealthStatus, SyncStatus};
+use tiphys_argocd::{HealthStatus, SyncStatus, Time};
 use tiphys_object::Str;
 use tiphys_ownership::{Destination, HeldSlice, Holdings};
 
@@ -28,7 +28,7 @@ use self::queue::{Queue, Urgency};
 use crate::Config;
 use crate::app::{AppKey, Applications, StoredApp, Summary};
 use crate::assign::{Assignment, Assignments};
-use crate::compare::Footprint;
+use crate::compare::{Followed, Footprint, Moves};
 use crate::next::{Level, Next};
 
 /// Pods change in flocks, and only the UI waits to hear of them.
@@ -61,6 +61,8 @@ struct Entry<M> {
     /// When its present operation or deletion first asked for a processor.
     changing_since: Option<Instant>,
     footprint: Footprint,
+    followed: Box<[Followed]>,
+    checked_at: Option<Time>,
 }
 
 /// A reconciliation that may begin. Hand it back to [`Schedule::handle_finished`].
@@ -87,6 +89,9 @@ pub struct Finished {
     /// The namespace in which the project monitors orphans.
     pub orphans_in: Option<Str>,
     pub footprint: Footprint,
+    pub followed: Box<[Followed]>,
+    /// The last check, if `reconciledAt` may not show it.
+    pub checked_at: Option<Time>,
     /// Processor time alone, because a slow cluster is no reason to move it.
     pub time_spent: Duration,
 }
@@ -171,12 +176,26 @@ impl<M: Default> Schedule<M> {
 
     /// A project or a Secret has changed, which may mend an Application that could not be compared.
     pub fn handle_definitions(&mut self, now: Instant) {
-        self.ask_where(now, |entry| !entry.is_settled || entry.is_running);
+        self.ask_where(Level::Live, now, |entry| {
+            !entry.is_settled || entry.is_running
+        });
     }
 
     /// Has every Application compared again, as when the settings change or Redis loses its data.
     pub fn compare_all(&mut self, now: Instant) {
-        self.ask_where(now, |_| true);
+        self.ask_where(Level::Live, now, |_| true);
+    }
+
+    /// Branches have moved, or stopped answering, which all who follow them are to see together.
+    pub fn handle_moves(&mut self, moves: &Moves, now: Instant) {
+        if !moves.is_empty() {
+            self.ask_where(Level::Target, now, |entry| moves.concern(&entry.followed));
+        }
+    }
+
+    /// The last check of an Application, if `reconciledAt` may not show it.
+    pub fn checked_at(&self, key: &AppKey) -> Option<Time> {
+        self.entries.get(key)?.checked_at
     }
 
     pub fn handle_changes(&mut self, cluster_id: &str, changes: ClusterChanges, now: Instant) {
@@ -189,7 +208,7 @@ impl<M: Default> Schedule<M> {
             self.ask_at_its_pace(key, cluster_id, level, now);
         }
         if changes.availability {
-            self.ask_where(now, |entry| entry.is_on(cluster_id));
+            self.ask_where(Level::Live, now, |entry| entry.is_on(cluster_id));
         }
     }
 
@@ -241,6 +260,8 @@ impl<M: Default> Schedule<M> {
         entry.memory = Some(work.memory);
         entry.asked = entry.asked.max(next.refresh);
         (entry.is_settled, entry.footprint) = (finished.is_settled, finished.footprint);
+        entry.followed = finished.followed;
+        entry.checked_at = finished.checked_at.or(entry.checked_at);
         *self.time_spent.entry(destination.clone()).or_default() += finished.time_spent;
         if let Some(namespace) = finished.orphans_in {
             let monitors = self.orphan_monitors.entry(namespace).or_default();
@@ -326,10 +347,10 @@ impl<M: Default> Schedule<M> {
         }
     }
 
-    fn ask_where(&mut self, now: Instant, is_concerned: impl Fn(&Entry<M>) -> bool) {
+    fn ask_where(&mut self, level: Level, now: Instant, is_concerned: impl Fn(&Entry<M>) -> bool) {
         let concerned = self.entries.iter().filter(|(_, entry)| is_concerned(entry));
         for key in concerned.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.ask(&key, Some(Level::Live), Urgency::Background, now);
+            self.ask(&key, Some(level), Urgency::Background, now);
         }
     }
 
@@ -362,6 +383,8 @@ impl<M> Entry<M> {
             was_reconciled: false,
             changing_since: None,
             footprint: Footprint::default(),
+            followed: Box::default(),
+            checked_at: None,
         }
     }
 

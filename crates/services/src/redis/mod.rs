@@ -20,6 +20,8 @@ use crate::dial::{Dialer, TlsError};
 /// Argo CD's version of the stored formats, which is part of every key.
 const CACHE_VERSION: &str = "1.8.3";
 const CLUSTER_INFO_EXPIRATION: Duration = Duration::from_secs(600);
+/// A single key that was evicted or deleted is written again within this time.
+const LONGEST_REST: Duration = Duration::from_secs(1_800);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RedisError {
@@ -45,6 +47,15 @@ pub struct Written {
     managed: Option<Digest>,
     /// The count of losses when they were written.
     losses: u64,
+    /// When Redis last showed that it has both, and gave them a whole life.
+    renewed_at: Option<Instant>,
+}
+
+impl Written {
+    /// The next write finds out whether the documents are still there, even if nothing has changed.
+    pub fn doubt(&mut self) {
+        self.renewed_at = None;
+    }
 }
 
 /// Whether Redis now holds both documents of an Application.
@@ -62,6 +73,8 @@ pub struct Redis {
     link: Arc<link::Link>,
     keys: Keys,
     expiration: Duration,
+    /// For how long documents that have not changed are left alone.
+    rest: Duration,
     observer: Option<RedisObserver>,
 }
 
@@ -72,6 +85,7 @@ impl Redis {
         Ok(Self {
             keys: Keys::of(&config),
             expiration: config.expiration,
+            rest: Duration::ZERO,
             link: Arc::new(link::Link::start(config, dialer)),
             observer: None,
         })
@@ -80,6 +94,18 @@ impl Redis {
     pub fn observed(self, observer: RedisObserver) -> Self {
         Self {
             observer: Some(observer),
+            ..self
+        }
+    }
+
+    /// Each Application is published again within `interval`, so most of those calls need renew nothing.
+    pub fn published_within(self, interval: Duration) -> Self {
+        let rest = match self.expiration {
+            Duration::ZERO => LONGEST_REST,
+            life => (life / 2).min(life.saturating_sub(interval)),
+        };
+        Self {
+            rest: rest.min(LONGEST_REST),
             ..self
         }
     }
@@ -106,7 +132,7 @@ impl Redis {
     }
 
     /// Stores the parts of the tree, announces it, and stores the managed resources, in one round
-    /// trip. A document that is unchanged or `None` only has its life renewed.
+    /// trip. A document that is unchanged or `None` only has its life renewed, if that is due.
     pub async fn set_application(
         &self,
         permit: &Permit,
@@ -129,7 +155,16 @@ impl Redis {
                 ),
                 managed: managed.map(Json::digest).or(known.managed),
                 losses,
+                renewed_at: Some(Instant::now()),
             };
+            let is_complete = !next.tree.is_empty() && next.managed.is_some();
+            if is_complete
+                && (&next.tree, next.managed) == (&known.tree, known.managed)
+                && known.renewed_at.is_some_and(|at| at.elapsed() < self.rest)
+            {
+                *written = known;
+                return Ok(Presence::Complete);
+            }
             let mut pipeline = redis::pipe();
             match tree.filter(|_| next.tree != known.tree) {
                 Some(parts) => self.set_tree(&mut pipeline, instance, parts)?,
@@ -150,7 +185,6 @@ impl Redis {
                 known = Written::default();
                 continue;
             }
-            let is_complete = !next.tree.is_empty() && next.managed.is_some();
             *written = next;
             return Ok(if is_complete {
                 Presence::Complete
@@ -169,7 +203,11 @@ impl Redis {
     ) -> Result<(), RedisError> {
         *written = Written::default();
         let mut pipeline = redis::pipe();
-        self.set_tree(&mut pipeline, instance, &[Json::from_bytes(b"{}".into())])?;
+        self.set_tree(
+            &mut pipeline,
+            instance,
+            &[Json::of(&serde_json::Map::new())],
+        )?;
         pipeline
             .del(self.keys.stored(&managed_key(instance)))
             .ignore();

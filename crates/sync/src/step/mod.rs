@@ -29,6 +29,9 @@ pub use self::supersede::NewerCommit;
 use self::task::Task;
 use crate::{Reply, Reprieves, Request, Run, StepResult, SyncEnv, Verb, refuse_invalid};
 
+/// Each request holds a copy of its manifest, so large ones are asked for a few at a time.
+const BATCH_BYTES: usize = 4 << 20;
+
 /// A desired object and its live counterpart. At least one of them exists.
 #[derive(Clone, Debug, Default)]
 pub struct Pair {
@@ -261,9 +264,15 @@ impl<'a> Step<'a> {
     /// Asks `need` what each task needs, and goes on once none needs anything. Every request
     /// leaves through here, so this is where writes wait for what must be stored before them.
     fn each(&mut self, ids: &[Id], need: impl Fn(&mut Self, Id) -> Option<Verb>) -> Flow {
-        let mut requests = Vec::new();
+        let (mut requests, mut bytes) = (Vec::new(), 0);
         for &id in ids {
+            if bytes >= BATCH_BYTES {
+                break;
+            }
             let verb = need(self, id);
+            if let Some(Verb::Apply { manifest, .. }) = &verb {
+                bytes += text_bytes(manifest);
+            }
             requests.extend(verb.map(|verb| self.tasks[id].subject.request(id, verb)));
         }
         let unrecorded = self.select(|t| t.is_hook() && t.is_finished() && !t.is_outcome_stored);
@@ -302,6 +311,15 @@ impl<'a> Step<'a> {
                 None => results.push(result),
             }
         }
+    }
+}
+
+fn text_bytes(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(text_bytes).sum(),
+        Value::Object(members) => members.values().map(text_bytes).sum(),
+        _ => 0,
     }
 }
 

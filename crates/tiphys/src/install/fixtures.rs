@@ -98,6 +98,7 @@ pub fn split_fleet() -> Install {
             notes: [].into(),
             loads: [].into(),
             report: None,
+            vouches: None,
         }),
         joined: ago(600).timestamp(),
         renewed: ago(1).timestamp(),

@@ -29,7 +29,7 @@ impl Install {
         let secrets = Resource::secrets().within(namespace);
         let secrets = secrets.labels(format!("{}=cluster", label::SECRET_TYPE));
         let projects = Resource::app_projects().within(namespace);
-        let (projects, secrets, config_maps, stateful_sets, deployments, fleet) = tokio::join!(
+        let (projects, secrets, config_maps, stateful_sets, deployments) = tokio::join!(
             list(connection, projects, |object| serde_json::from_value(
                 object
             )
@@ -38,7 +38,6 @@ impl Install {
             list(connection, Resource::config_maps().within(namespace), Some),
             workloads("StatefulSet", "statefulsets"),
             workloads("Deployment", "deployments"),
-            FleetView::load(connection, namespace),
         );
 
         let mut this = Self {
@@ -77,12 +76,16 @@ impl Install {
             this.pods =
                 BTreeMap::from_iter(this.if_allowed(pods, "Pods", &lost)?.unwrap_or_default());
         }
-        let lost = "the ownership records of Tiphys, if there are any, are not read";
-        this.fleet = this.if_allowed(fleet, "Leases", lost)?.unwrap_or_default();
         this.apps = this
             .read_apps(connection)
             .await
             .context("cannot list Applications")?;
+        // Last, because the Applications can take longer to list than a Lease lasts.
+        let fleet = FleetView::load(connection, namespace).await;
+        let lost = "the ownership records of Tiphys, if there are any, are not read, and in a large \
+                    fleet Applications may wrongly look stale";
+        this.fleet = this.if_allowed(fleet, "Leases", lost)?.unwrap_or_default();
+        this.apply_vouches(tiphys_argocd::Time::now());
 
         // A report on the wrong namespace would look like one on a healthy install.
         ensure!(

@@ -20,7 +20,7 @@ use tiphys_argocd::{
 };
 use tiphys_fleet::FleetView;
 use tiphys_object::Manifest;
-use tiphys_reconcile::app::Summary;
+use tiphys_reconcile::app::{Summary, Vouches};
 use tiphys_sync::SelfHeal;
 
 pub use self::live::list;
@@ -84,6 +84,14 @@ impl Install {
             is_dynamic: workload.is_dynamic(),
             has_shard_map: self.config_maps.contains_key(SHARD_MAP),
             serves_other_namespaces: !workload.application_namespaces().is_empty(),
+        }
+    }
+
+    /// Counts the checks that the Leases vouch for as if they had been stored.
+    pub fn apply_vouches(&mut self, now: Time) {
+        let vouches = Vouches::of(self.fleet.members(), now);
+        for app in &mut self.apps {
+            app.reconciled_at = vouches.checked_at(app).or(app.reconciled_at);
         }
     }
 

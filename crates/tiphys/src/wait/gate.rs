@@ -93,6 +93,18 @@ impl Gate {
         self.proof = Proof::Awaited(app.status.reconciled_at);
     }
 
+    pub fn awaits_periodic_check(&self) -> bool {
+        matches!(self.proof, Proof::Awaited(_))
+    }
+
+    /// In a large fleet a periodic check may show only on its owner's Lease. That must have been read
+    /// before the Application that is observed next.
+    pub fn handle_vouched(&mut self, checked_at: Option<Time>) {
+        if self.awaits_periodic_check() && checked_at > Some(self.began) {
+            self.proof = Proof::Seen;
+        }
+    }
+
     /// `lacking` is a wanted revision that the Application has not reached.
     pub fn observe(&mut self, app: &Application, lacking: Option<&str>) -> Result<(), Obstacle> {
         let checked = app.status.reconciled_at;

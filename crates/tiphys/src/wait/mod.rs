@@ -4,7 +4,7 @@ mod ancestry;
 mod gate;
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
@@ -14,6 +14,8 @@ use serde_json::json;
 use tiphys_argocd::names::annotation;
 use tiphys_argocd::{Application, Time};
 use tiphys_client::Unpermitted;
+use tiphys_fleet::FleetView;
+use tiphys_reconcile::app::{Summary, Vouches};
 use tiphys_reconcile::diagnose::{Diagnosis, State};
 
 use self::ancestry::Checkout;
@@ -24,6 +26,7 @@ use crate::install::Install;
 use crate::kubectl::{Hub, KubeFlags, duration};
 use crate::output::{Cell, Outcome, OutputFlag, Table, plain};
 
+const LEASES_POLL: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_secs(1);
 /// For the reading of the whole install with which a failure is explained.
 const EXPLAIN_WITHIN: Duration = Duration::from_secs(15);
@@ -79,11 +82,20 @@ pub async fn run(flags: Flags) -> anyhow::Result<Outcome> {
     }
 
     let until_decided = async {
+        let (mut vouches, mut read_at) = (Vouches::default(), Instant::now());
         loop {
+            if read_at.elapsed() >= LEASES_POLL
+                && waiters.iter().any(|it| it.gate.awaits_periodic_check())
+            {
+                // Without the Leases, a check counts once it is stored.
+                let view = FleetView::load(&hub.connection, &hub.namespace).await;
+                vouches = Vouches::of(view.unwrap_or_default().members(), Time::now());
+                read_at = Instant::now();
+            }
             join_all(
                 waiters
                     .iter_mut()
-                    .map(|waiter| waiter.look(&hub, &flags, &checkout)),
+                    .map(|waiter| waiter.look(&hub, &flags, &checkout, &vouches)),
             )
             .await;
             let passed = waiters.iter().all(|waiter| waiter.row.passed);
@@ -144,8 +156,8 @@ impl<'a> Waiter<'a> {
     }
 
     /// A failed request is one more reason not to have passed yet, since the hub may come back.
-    async fn look(&mut self, hub: &Hub, flags: &Flags, checkout: &Checkout) {
-        let verdict = self.advance(hub, flags, checkout).await;
+    async fn look(&mut self, hub: &Hub, flags: &Flags, checkout: &Checkout, vouches: &Vouches) {
+        let verdict = self.advance(hub, flags, checkout, vouches).await;
         self.has_failed = matches!(verdict, Ok(Err(Obstacle::Failed(_))));
         let reason = match verdict {
             Ok(verdict) => verdict.err().map(|obstacle| obstacle.to_string()),
@@ -165,9 +177,12 @@ impl<'a> Waiter<'a> {
         hub: &Hub,
         flags: &Flags,
         checkout: &Checkout,
+        vouches: &Vouches,
     ) -> anyhow::Result<Result<(), Obstacle>> {
         let app = application::get(hub, self.name).await?;
-        self.row.checked_at = app.status.reconciled_at;
+        let vouched = vouches.checked_at(&Summary::read(&serde_json::to_vec(&app)?)?);
+        self.gate.handle_vouched(vouched);
+        self.row.checked_at = vouched.or(app.status.reconciled_at);
         self.row.revisions = ancestry::compared(&app).cloned().collect();
         let mut lacking = None;
         for wanted in &flags.revision {

@@ -8,6 +8,7 @@ mod adoption;
 mod commands;
 mod commands_on_stock;
 mod confinement;
+mod cost;
 mod deletion;
 mod deployed;
 mod differential;

@@ -83,6 +83,9 @@ impl Sources for Link {
         let (revision, objects) = self.check_out(render);
         let time = world.state().git.render_times.get(path).copied();
         tokio::time::sleep(time.unwrap_or_default()).await;
+        if render.revisions.iter().all(|it| commit_of(it).is_none()) {
+            (world.state().judge.heard_of_git_at).insert(self.replica, world.now().time());
+        }
 
         let manifests = objects
             .ok_or_else(|| failure("no such path", false))?
@@ -157,6 +160,16 @@ impl Link {
         (revision(commit), objects)
     }
 
+    fn note_comparison(&self, instance: &str) {
+        let (setup, judge) = (&self.world.setup, &mut self.world.state().judge);
+        let heard_at = judge.heard_of_git_at.get(&self.replica);
+        if let Some(heard_at) = heard_at.filter(|_| setup.is_large()) {
+            let valid_for = setup.config.resync.stale_after().unwrap_or_default() / 2;
+            let at = self.now().time().min(*heard_at + valid_for);
+            judge.compared_at.insert(instance.into(), at);
+        }
+    }
+
     async fn write_to_hub(&self, path: &ObjectPath, patch: &Value) -> Result<Bytes, Error> {
         let resource = &path.collection.resource.plural;
         self.queue_write().await;
@@ -213,9 +226,12 @@ impl Outside for Link {
         resources: &Published,
     ) -> Result<(), NotOwner> {
         guard(permit, self.world.delay(1..=3)).await?;
+        self.note_comparison(instance);
         let is_new = std::mem::replace(known, resources.digest()) != *known;
         if tree.nodes.iter().any(|it| it.node.name() == PREVIEW)
-            || (is_new && String::from_utf8_lossy(&resources.managed_resources()).contains(PREVIEW))
+            || (is_new
+                && String::from_utf8_lossy(&resources.managed_resources().to_vec())
+                    .contains(PREVIEW))
         {
             self.world
                 .state()
@@ -224,6 +240,8 @@ impl Outside for Link {
         }
         Ok(())
     }
+
+    fn doubt(&self, _: &mut Digest) {}
 
     async fn publish_nothing(
         &self,

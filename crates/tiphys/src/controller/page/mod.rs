@@ -95,6 +95,7 @@ impl Snapshot {
             ..Install::default()
         };
         self.install.set_projects(&definitions.projects);
+        self.install.apply_vouches(now);
     }
 }
 

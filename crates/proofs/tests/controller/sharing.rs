@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::prunes::in_shop;
-use crate::controller::judge::{Tally, Violation};
-use crate::controller::manifests::{Policy, config_map, namespace};
-use crate::controller::setup::{Setup, Trouble, seconds};
-use crate::controller::simulation::{Simulation, run};
-use crate::seeds::for_each_seed;
+use crate::prunes::in_shop;
+use tiphys_proofs::controller::judge::{Tally, Violation};
+use tiphys_proofs::controller::manifests::{Policy, config_map, namespace};
+use tiphys_proofs::controller::setup::{Setup, Trouble, seconds};
+use tiphys_proofs::controller::simulation::{Simulation, run};
+use tiphys_proofs::for_each_seed;
 
 const APPS: [&str; 3] = ["a", "b", "c"];
 const OBJECTS: [&str; 4] = ["shop", "x", "y", "z"];

@@ -1,9 +1,9 @@
 //! Outages in the middle of an automated sync.
 
-use crate::controller::judge::{Tally, Violation};
-use crate::controller::manifests::{Policy, application, config_map, hook};
-use crate::controller::setup::{Setup, Trouble, seconds};
-use crate::controller::simulation::run;
+use tiphys_proofs::controller::judge::{Tally, Violation};
+use tiphys_proofs::controller::manifests::{Policy, application, config_map, hook};
+use tiphys_proofs::controller::setup::{Setup, Trouble, seconds};
+use tiphys_proofs::controller::simulation::run;
 
 /// The trouble begins while the PreSync hook runs, and the only replica is replaced.
 fn amid_a_sync(trouble: Trouble, lasts: u64) -> Result<Tally, Violation> {

@@ -4,10 +4,10 @@ use serde_json::json;
 use tiphys_argocd::names::annotation;
 use tiphys_object::ObjectKey;
 
-use crate::controller::judge::{Violation, phase};
-use crate::controller::manifests::{Policy, application, config_map, hook};
-use crate::controller::setup::{Setup, Trouble, seconds};
-use crate::controller::simulation::{Simulation, run};
+use tiphys_proofs::controller::judge::{Violation, phase};
+use tiphys_proofs::controller::manifests::{Policy, application, config_map, hook};
+use tiphys_proofs::controller::setup::{Setup, Trouble, seconds};
+use tiphys_proofs::controller::simulation::{Simulation, run};
 
 type Result = std::result::Result<(), Violation>;
 

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::controller::git::PREVIEW;
-use crate::controller::judge::{Violation, colours, key_in, phase};
-use crate::controller::manifests::{
+use tiphys_proofs::controller::git::PREVIEW;
+use tiphys_proofs::controller::judge::{Violation, colours, key_in, phase};
+use tiphys_proofs::controller::manifests::{
     Policy, application, config_map, deployment, forced_job, in_wave,
 };
-use crate::controller::setup::{Bug, Setup, Trouble, seconds};
-use crate::controller::simulation::{Simulation, run};
+use tiphys_proofs::controller::setup::{Bug, Setup, Trouble, seconds};
+use tiphys_proofs::controller::simulation::{Simulation, run};
 
 /// Tells a story about the Application `shop`, once a person has synced this folder.
 fn after_a_sync(

@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::Value;
 use tiphys_ownership::placement::Method;
 
-use crate::controller::judge::Violation;
-use crate::controller::manifests::{Policy, application, config_map};
-use crate::controller::setup::{Setup, Trouble, seconds};
-use crate::controller::simulation::{Simulation, run};
+use tiphys_proofs::controller::judge::Violation;
+use tiphys_proofs::controller::manifests::{Policy, application, config_map};
+use tiphys_proofs::controller::setup::{Setup, Trouble, seconds};
+use tiphys_proofs::controller::simulation::{Simulation, run};
 
 fn names(count: usize) -> impl Iterator<Item = String> + Clone {
     (0..count).map(|index| format!("app-{index}"))

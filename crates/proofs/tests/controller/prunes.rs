@@ -5,14 +5,14 @@ use tiphys_argocd::Tracking;
 use tiphys_argocd::names::annotation;
 use tiphys_object::Manifest;
 
-use crate::controller::judge::{Violation, colours};
-use crate::controller::manifests::{
+use tiphys_proofs::controller::judge::{Violation, colours};
+use tiphys_proofs::controller::manifests::{
     Policy, annotated, application, config_map, hook, in_wave, namespace,
 };
-use crate::controller::setup::{Setup, Trouble, seconds};
-use crate::controller::simulation::{Simulation, run};
+use tiphys_proofs::controller::setup::{Setup, Trouble, seconds};
+use tiphys_proofs::controller::simulation::{Simulation, run};
 
-type Outcome = Result<(), Violation>;
+type Verdict = Result<(), Violation>;
 
 pub(super) fn in_shop(name: &str, policy: Policy) -> Value {
     let mut app = application(name, 0, policy);
@@ -53,8 +53,8 @@ fn syncs(simulation: &Simulation) -> u64 {
 fn with(
     policy: Policy,
     [a, b]: [Vec<Value>; 2],
-    story: impl AsyncFnOnce(&mut Simulation) -> Outcome,
-) -> Outcome {
+    story: impl AsyncFnOnce(&mut Simulation) -> Verdict,
+) -> Verdict {
     run(Setup::default(), async |simulation| {
         simulation.commit([("a", a), ("b", b)]);
         simulation.create(in_shop("a", policy));
@@ -69,14 +69,14 @@ fn with(
 }
 
 /// A commit to `a` of which only `a` hears.
-async fn push(simulation: &mut Simulation, folder: Vec<Value>) -> Outcome {
+async fn push(simulation: &mut Simulation, folder: Vec<Value>) -> Verdict {
     simulation.commit([("a", folder)]);
     simulation.refresh("a");
     simulation.pass(seconds(20)).await
 }
 
 #[test]
-fn a_namespace_waits_for_its_last_tenant_or_an_approval() -> Outcome {
+fn a_namespace_waits_for_its_last_tenant_or_an_approval() -> Verdict {
     for way in ["cascade", "automated", "manual"] {
         for is_approved in [false, true] {
             let policy = [Policy::Automated, Policy::Manual][usize::from(way == "manual")];
@@ -122,7 +122,7 @@ fn a_namespace_waits_for_its_last_tenant_or_an_approval() -> Outcome {
 }
 
 #[test]
-fn a_namespace_is_not_pruned_from_under_its_own_application() -> Outcome {
+fn a_namespace_is_not_pruned_from_under_its_own_application() -> Verdict {
     let folders = [vec![namespace("shop"), map("own")], Vec::new()];
     with(Policy::Automated, folders, async |simulation| {
         push(simulation, vec![map("own")]).await?;
@@ -132,7 +132,7 @@ fn a_namespace_is_not_pruned_from_under_its_own_application() -> Outcome {
 }
 
 #[test]
-fn a_moved_object_survives_whoever_hears_first() -> Outcome {
+fn a_moved_object_survives_whoever_hears_first() -> Verdict {
     for way in ["prune", "cascade", "paused", "slow"] {
         let folders = [vec![map("own"), map("claim")], vec![map("other")]];
         with(Policy::Automated, folders, async |simulation| {
@@ -179,7 +179,7 @@ fn a_moved_object_survives_whoever_hears_first() -> Outcome {
 }
 
 #[test]
-fn a_broken_sibling_delays_prunes_but_not_the_rest_and_not_for_ever() -> Outcome {
+fn a_broken_sibling_delays_prunes_but_not_the_rest_and_not_for_ever() -> Verdict {
     let folders = [vec![map("own"), map("old")], vec![map("other")]];
     with(Policy::Automated, folders, async |simulation| {
         simulation.world.state().judge.tally.faults += 1;
@@ -199,7 +199,7 @@ fn a_broken_sibling_delays_prunes_but_not_the_rest_and_not_for_ever() -> Outcome
 }
 
 #[test]
-fn a_cascade_outlasts_a_repo_server_that_is_down_and_replicas_that_keep_restarting() -> Outcome {
+fn a_cascade_outlasts_a_repo_server_that_is_down_and_replicas_that_keep_restarting() -> Verdict {
     with(
         Policy::Automated,
         [vec![map("own")], vec![map("other")]],
@@ -217,7 +217,7 @@ fn a_cascade_outlasts_a_repo_server_that_is_down_and_replicas_that_keep_restarti
 }
 
 #[test]
-fn a_mass_prune_is_put_off_until_a_revert_a_person_or_a_new_limit() -> Outcome {
+fn a_mass_prune_is_put_off_until_a_revert_a_person_or_a_new_limit() -> Verdict {
     for way in ["revert", "person", "limit"] {
         with(
             Policy::Automated,
@@ -252,7 +252,7 @@ fn a_mass_prune_is_put_off_until_a_revert_a_person_or_a_new_limit() -> Outcome {
 }
 
 #[test]
-fn objects_that_are_healed_do_not_release_the_brake() -> Outcome {
+fn objects_that_are_healed_do_not_release_the_brake() -> Verdict {
     with(
         Policy::Automated,
         [maps(0..20), Vec::new()],
@@ -273,7 +273,7 @@ fn objects_that_are_healed_do_not_release_the_brake() -> Outcome {
 }
 
 #[test]
-fn a_rename_or_a_move_is_no_mass_prune() -> Outcome {
+fn a_rename_or_a_move_is_no_mass_prune() -> Verdict {
     with(
         Policy::Automated,
         [maps(0..20), vec![map("other")]],
@@ -320,7 +320,7 @@ fn renders_of_a_commit(apps: usize, prunes: bool) -> Result<u64, Violation> {
 }
 
 #[test]
-fn a_commit_that_prunes_from_all_renders_each_sibling_at_most_once_more() -> Outcome {
+fn a_commit_that_prunes_from_all_renders_each_sibling_at_most_once_more() -> Verdict {
     for apps in [20, 60] {
         let (without, with) = (
             renders_of_a_commit(apps, false)?,

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use tiphys_argocd::names::annotation;
 
-use crate::controller::git::revision;
-use crate::controller::judge::{Violation, colours, phase};
-use crate::controller::manifests::{
+use tiphys_proofs::controller::git::revision;
+use tiphys_proofs::controller::judge::{Violation, colours, phase};
+use tiphys_proofs::controller::manifests::{
     BROKEN_IMAGE, Policy, annotated, application, config_map, deployment, hook, in_wave,
 };
-use crate::controller::setup::{Setup, seconds};
-use crate::controller::simulation::{Simulation, run};
+use tiphys_proofs::controller::setup::{Setup, seconds};
+use tiphys_proofs::controller::simulation::{Simulation, run};
 
 /// Tells a story about the automated Application `shop`, which does not heal itself.
 fn about_a_shop(

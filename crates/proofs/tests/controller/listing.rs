@@ -1,9 +1,9 @@
 //! A cluster whose lists take long, as with a Secret of many namespaces.
 
-use crate::controller::judge::Violation;
-use crate::controller::manifests::{Policy, application, config_map};
-use crate::controller::setup::{Setup, seconds};
-use crate::controller::simulation::run;
+use tiphys_proofs::controller::judge::Violation;
+use tiphys_proofs::controller::manifests::{Policy, application, config_map};
+use tiphys_proofs::controller::setup::{Setup, seconds};
+use tiphys_proofs::controller::simulation::run;
 
 /// The only replica is restarted, and a commit and a refresh arrive while its successor lists.
 fn restart_with_lists_of(listing_seconds: u64) -> Result<(), Violation> {

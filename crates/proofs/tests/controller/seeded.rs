@@ -1,6 +1,6 @@
 //! The stories drawn from seeds, and proof that their checks can fail.
 
-use crate::controller::{Bug, Violation, simulate};
+use tiphys_proofs::controller::{Bug, Violation, simulate};
 
 #[test]
 fn hundreds_of_stories_keep_every_promise() {
