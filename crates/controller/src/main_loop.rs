@@ -241,9 +241,8 @@ impl<O: Outside> MainLoop<O> {
                 .cloned(),
         };
         let permit = self.fleet.permit(&work.app.destination, work.app.hash);
-        let (resync, now) = (env.config().resync, env.now().time());
-        let checked_at = self.schedule.checked_at(&work.app.key);
-        let checks = self.vouching.checks(&work.app, checked_at, resync, now);
+        let checked_at = self.schedule.standing(&work.app.key, self.now()).checked_at;
+        let checks = (self.vouching).checks(&work.app, checked_at, env.now().time());
         let reconciling = reconcile::run(env, permit, work, checks);
         (self.tasks).spawn(async { Done::Reconciled(Box::new(reconciling.await)) });
     }
@@ -392,9 +391,13 @@ impl<O: Outside> MainLoop<O> {
         let (own, all) = (own.map(|it| &*it.member), Vec::from_iter(view.members()));
         (self.vouching).handle_leases(own, &all, applications.count(), config, now.time());
         if now.instant >= self.vouch_at {
-            let checked_at = |key: &_| self.schedule.checked_at(key);
-            let vouches = (self.vouching).renew(&applications.all(), &self.holdings, checked_at);
-            self.fleet.vouch(vouches);
+            let (apps, standing) = (applications.all(), |key: &_| {
+                self.schedule.standing(key, now.instant)
+            });
+            let renewal =
+                (self.vouching).renew(&apps, &self.holdings, standing, config.resync, now.time());
+            self.fleet.vouch(renewal.vouches);
+            self.schedule.hurry(&renewal.overdue, now.instant);
             self.vouch_at = now.instant + Vouching::period(config.resync);
         }
     }

@@ -1,5 +1,7 @@
 //! A large fleet at rest: it asks little of its neighbours, and misses nothing for that.
 
+use std::time::Duration;
+
 use serde_json::json;
 use tiphys_object::Manifest;
 
@@ -115,6 +117,34 @@ fn a_successor_that_cannot_check_yet_inherits_the_vouch() -> Verdict {
         }
         Ok(())
     })
+}
+
+/// With one worker and 4.5 s for each write, storing every check would keep the queue long for ever.
+#[test]
+fn a_backlog_does_not_feed_itself_with_writes() -> Verdict {
+    let mut setup = Setup {
+        replicas: 1,
+        ..Setup::default()
+    };
+    setup.make_large();
+    (
+        setup.config.status_processors,
+        setup.config.operation_processors,
+    ) = (1, 0);
+    setup.config.resync.period = Some(seconds(20));
+    setup.config.resync.jitter = Duration::ZERO;
+    let told = run(setup, async |simulation| {
+        commit(simulation, "first");
+        names().for_each(|name| simulation.create(application(&name, 0, Policy::Manual)));
+        simulation.suffer(Trouble::SlowWrites, seconds(600));
+        simulation.pass(seconds(400)).await?;
+        let before = work(simulation)[1];
+        simulation.pass(seconds(150)).await?;
+        assert!(work(simulation)[1] <= before + 1);
+        assert_eq!(count(simulation, "OutOfSync"), APPS);
+        Ok(())
+    });
+    told.map(drop)
 }
 
 #[test]

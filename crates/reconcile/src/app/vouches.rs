@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,6 +34,21 @@ pub struct Checks {
     pub last: Option<Time>,
     /// Whether the next need not be stored, if it finds nothing new.
     pub is_vouched_for: bool,
+}
+
+/// What the schedule knows of an Application that this replica serves.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    /// The last check that may have gone unstored.
+    pub checked_at: Option<Time>,
+    /// Its last refresh went well, and the next only waits for a worker or has just begun.
+    pub is_only_queued: bool,
+}
+
+/// What to put on the Lease, and the Applications whose turn must come soon for that to stay recent.
+pub struct Renewal {
+    pub vouches: Vec<Vouch>,
+    pub overdue: Vec<AppKey>,
 }
 
 impl Vouches {
@@ -84,6 +99,8 @@ pub struct Vouching {
     /// What this replica last said, and what of that the hub has.
     said: Vec<Vouch>,
     stored: Vouches,
+    /// The slices whose time is held back by an Application that a free worker would not help.
+    held_back: BTreeSet<(RecordKey, Slice)>,
     /// How long it takes until every Application has had its turn. `None` if each check is stored.
     round: Option<Duration>,
 }
@@ -134,13 +151,17 @@ impl Vouching {
         self.round = (is_large && all.iter().all(would_see)).then(|| Duration::from_secs(round));
     }
 
-    /// What to say now. `checked_at` gives the last check that this replica has left unstored.
     pub fn renew(
         &mut self,
         apps: &[Arc<StoredApp>],
         holdings: &Holdings,
-        checked_at: impl Fn(&AppKey) -> Option<Time>,
-    ) -> Vec<Vouch> {
+        standing: impl Fn(&AppKey) -> Standing,
+        resync: Resync,
+        now: Time,
+    ) -> Renewal {
+        let lag = resync.stale_after().map_or(Duration::MAX, |it| it / 2);
+        let mut overdue = Vec::new();
+        self.held_back.clear();
         #[derive(Default)]
         struct Tally {
             oldest: Option<Time>,
@@ -153,8 +174,16 @@ impl Vouching {
             let Some(held) = holdings.find(&app.destination, app.hash) else {
                 continue;
             };
-            let unstored = checked_at(&app.key).max(self.known.checked_at(app));
+            let standing = standing(&app.key);
+            let unstored = standing.checked_at.max(self.known.checked_at(app));
             let at = unstored.max(app.reconciled_at).unwrap_or_default();
+            // One that lags holds its slice's time back, so the others store their checks before
+            // they could be taken for stale. But not for a long queue, which writes would lengthen.
+            match (now.since(at) >= lag, standing.is_only_queued) {
+                (false, _) => {}
+                (true, true) => overdue.push(app.key.clone()),
+                (true, false) => _ = self.held_back.insert((app.destination.key(), held.slice)),
+            }
             let tally = tallies.entry((&app.destination, held.slice)).or_default();
             tally.oldest = Some(tally.oldest.map_or(at, |oldest| oldest.min(at)));
             tally.applications += 1;
@@ -184,15 +213,19 @@ impl Vouching {
         said.extend(self.said.iter().copied().filter(was_handed_over));
         said.truncate(MAX_VOUCHES);
         self.said.clone_from(&said);
-        said
+        Renewal {
+            vouches: said,
+            overdue,
+        }
     }
 
     /// `own` is the last check that this replica has left unstored.
-    pub fn checks(&self, app: &Summary, own: Option<Time>, resync: Resync, now: Time) -> Checks {
-        let is_vouched_for = |(round, limit): (Duration, Duration)| {
-            // One Application that lags holds its slice's time back. The others then store their
-            // checks again, in good time before they could be taken for stale.
-            let is_fresh = (self.stored.of_slice(app)).is_some_and(|at| now.since(at) < limit / 2);
+    pub fn checks(&self, app: &Summary, own: Option<Time>, now: Time) -> Checks {
+        let is_vouched_for = |round: Duration| {
+            let key = app.destination.key();
+            let mut held_back = self.held_back.iter();
+            let is_fresh = self.stored.of_slice(app).is_some()
+                && !held_back.any(|(it, slice)| *it == key && slice.contains(app.hash));
             let turns = |at: Time| {
                 (at.unix() + i64::from(app.hash.0))
                     .checked_div_euclid(round.as_secs().cast_signed())
@@ -201,7 +234,7 @@ impl Vouching {
         };
         Checks {
             last: own.max(self.known.checked_at(app)).filter(|at| *at <= now),
-            is_vouched_for: (self.round.zip(resync.stale_after())).is_some_and(is_vouched_for),
+            is_vouched_for: self.round.is_some_and(is_vouched_for),
         }
     }
 }
@@ -269,7 +302,7 @@ mod tests {
     fn stores(applications: usize, peer: Member, now: i64) -> usize {
         let vouching = vouching(applications, &peer, now);
         let apps = (0..1_000).map(|it| green(&it.to_string(), now - 100));
-        let checks = apps.map(|app| vouching.checks(&app, None, Resync::default(), at(now)));
+        let checks = apps.map(|app| vouching.checks(&app, None, at(now)));
         checks.filter(|it| !it.is_vouched_for).count()
     }
 
@@ -284,7 +317,40 @@ mod tests {
         assert_eq!(stores(3_000, member(Some(&[]), 0), 0), 1_000);
         assert_eq!(stores(LARGE, member(None, 0), 0), 1_000);
         assert_eq!(stores(LARGE, member(Some(&[]), 3_600), 0), 1_000);
-        assert_eq!(stores(LARGE, member(Some(&[]), 270), 270), 1_000);
+    }
+
+    fn said(
+        vouching: &mut Vouching,
+        apps: &[Arc<StoredApp>],
+        held: &Holdings,
+        checked_at: impl Fn(&AppKey) -> Option<Time>,
+    ) -> Vec<Vouch> {
+        let standing = |key: &AppKey| Standing {
+            checked_at: checked_at(key),
+            is_only_queued: false,
+        };
+        (vouching.renew(apps, held, standing, Resync::default(), at(100))).vouches
+    }
+
+    #[test]
+    fn a_stuck_application_has_its_slice_stored_but_one_in_the_queue_is_only_hurried() {
+        for is_only_queued in [false, true] {
+            let mut vouching = vouching(LARGE, &member(Some(&[]), 300), 300);
+            let (apps, held) = (
+                [green("late", 0), green("b", 300)],
+                holdings(here(), held()),
+            );
+            let standing = |_: &AppKey| Standing {
+                checked_at: None,
+                is_only_queued,
+            };
+            let renewal = vouching.renew(&apps, &held, standing, Resync::default(), at(300));
+            assert_eq!(renewal.overdue.len(), usize::from(is_only_queued));
+            assert_eq!(
+                vouching.checks(&apps[1], None, at(300)).is_vouched_for,
+                is_only_queued
+            );
+        }
     }
 
     #[test]
@@ -294,10 +360,13 @@ mod tests {
         let apps = [green("a", -9_000), green("b", -9_000), unknown];
         let held = holdings(here(), held());
         let only_a = |key: &AppKey| (key.name == "a").then(|| at(90));
-        assert_eq!(vouching.renew(&apps, &held, only_a), [whole(20)]);
-        assert_eq!(vouching.renew(&apps, &held, |_| Some(at(90))), [whole(90)]);
+        assert_eq!(said(&mut vouching, &apps, &held, only_a), [whole(20)]);
+        assert_eq!(
+            said(&mut vouching, &apps, &held, |_| Some(at(90))),
+            [whole(90)]
+        );
         let nothing = Holdings::default();
-        assert_eq!(vouching.renew(&apps, &nothing, |_| None), [whole(90)]);
+        assert_eq!(said(&mut vouching, &apps, &nothing, |_| None), [whole(90)]);
         let checked = apps.map(|app| vouching.known().checked_at(&app));
         assert_eq!(checked, [Some(at(20)), Some(at(20)), None]);
     }
@@ -306,6 +375,6 @@ mod tests {
     fn a_small_fleet_vouches_for_nothing_and_a_time_far_ahead_counts_for_nothing() {
         let mut vouching = vouching(10, &member(Some(&[whole(3_600)]), 100), 100);
         let (apps, held) = ([green("a", 50)], holdings(here(), held()));
-        assert_eq!(vouching.renew(&apps, &held, |_| None), []);
+        assert_eq!(said(&mut vouching, &apps, &held, |_| None), []);
     }
 }

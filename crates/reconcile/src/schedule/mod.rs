@@ -26,13 +26,15 @@ pub use self::progress::Progress;
 pub use self::queue::QueueStats;
 use self::queue::{Queue, Urgency};
 use crate::Config;
-use crate::app::{AppKey, Applications, StoredApp, Summary};
+use crate::app::{AppKey, Applications, Standing, StoredApp, Summary};
 use crate::assign::{Assignment, Assignments};
 use crate::compare::{Followed, Footprint, Moves};
 use crate::next::{Level, Next};
 
 /// Pods change in flocks, and only the UI waits to hear of them.
 const TREE_DELAY: Duration = Duration::from_millis(200);
+/// A reconciliation that has taken longer than this may be stuck.
+const QUICK_RUN: Duration = Duration::from_secs(10);
 
 /// `M` is what an owner remembers of an Application from one reconciliation to the next.
 pub struct Schedule<M> {
@@ -193,9 +195,19 @@ impl<M: Default> Schedule<M> {
         }
     }
 
-    /// The last check of an Application, if `reconciledAt` may not show it.
-    pub fn checked_at(&self, key: &AppKey) -> Option<Time> {
-        self.entries.get(key)?.checked_at
+    pub fn standing(&self, key: &AppKey, now: Instant) -> Standing {
+        let lately = now.checked_sub(QUICK_RUN).unwrap_or(now);
+        self.entries
+            .get(key)
+            .map_or_else(Standing::default, |entry| Standing {
+                checked_at: entry.checked_at,
+                is_only_queued: entry.is_settled && self.queue.is_moving(key, lately),
+            })
+    }
+
+    /// Puts these resyncs ahead of the others.
+    pub fn hurry(&mut self, overdue: &[AppKey], now: Instant) {
+        (overdue.iter()).for_each(|key| self.ask(key, None, Urgency::Change, now));
     }
 
     pub fn handle_changes(&mut self, cluster_id: &str, changes: ClusterChanges, now: Instant) {

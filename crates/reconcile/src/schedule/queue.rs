@@ -208,6 +208,11 @@ impl<K: Clone + Eq + Hash + Ord, G: Clone + Eq + Hash> Queue<K, G> {
         }
     }
 
+    /// Whether it waits for a worker, or has had one only since `lately` or later.
+    pub fn is_moving(&self, key: &K, lately: Instant) -> bool {
+        self.waiting.contains_key(key) || self.running.get(key).is_some_and(|it| it.since >= lately)
+    }
+
     pub fn next_timer(&self) -> Option<Instant> {
         self.timers.first().map(|(at, _)| *at)
     }
