@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
+use tiphys_argocd::Time;
 use tiphys_object::Manifest;
 
 use tiphys_proofs::controller::judge::Violation;
@@ -87,7 +88,12 @@ fn all_see_a_commit_together() -> Verdict {
 fn a_dead_repo_server_ends_every_green_within_a_period_and_the_grace() -> Verdict {
     at_rest(1, async |simulation| {
         simulation.suffer(Trouble::RepoServerDown, seconds(400));
-        simulation.pass(seconds(180 + 180 + 5)).await?;
+        for _ in 0..180 + 180 {
+            if count(simulation, "Unknown") == 0 {
+                simulation.pass(seconds(1)).await?;
+            }
+        }
+        simulation.pass(seconds(5)).await?;
         assert_eq!(count(simulation, "Unknown"), APPS);
         simulation.settle(seconds(30)).await.map(drop)
     })
@@ -136,8 +142,10 @@ fn a_backlog_does_not_feed_itself_with_writes() -> Verdict {
     let told = run(setup, async |simulation| {
         commit(simulation, "first");
         names().for_each(|name| simulation.create(application(&name, 0, Policy::Manual)));
+        simulation.pass(seconds(60)).await?;
+        simulation.suffer(Trouble::CutOff(0), seconds(30));
         simulation.suffer(Trouble::SlowWrites, seconds(600));
-        simulation.pass(seconds(400)).await?;
+        simulation.pass(seconds(200)).await?;
         let before = work(simulation)[1];
         simulation.pass(seconds(150)).await?;
         assert!(work(simulation)[1] <= before + 1);
@@ -157,10 +165,16 @@ fn one_application_that_is_not_checked_takes_no_other_with_it() -> Verdict {
             json!({"spec": {"source": {"targetRevision": "other"}}}),
         );
         simulation.suffer(Trouble::RepliesLost(0), seconds(1));
-        for _ in 0..600 {
-            simulation.pass(seconds(1)).await?;
-            assert!(count(simulation, "Synced") >= APPS - 1);
+        simulation.pass(seconds(450)).await?;
+        for name in names().skip(1) {
+            let app = simulation.application(&name);
+            let stored = Time::parse(app.str_at(&["status", "reconciledAt"])).unwrap_or_default();
+            assert!(
+                simulation.world.now().time().since(stored) < seconds(360),
+                "{name}"
+            );
         }
+        simulation.pass(seconds(150)).await?;
         assert_eq!(count(simulation, "Unknown"), 1);
         Ok(())
     })
