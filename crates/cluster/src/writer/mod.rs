@@ -59,7 +59,7 @@ impl ClusterWriter {
         }
     }
 
-    /// A consistent read. `None` if there is no such object, or no such kind.
+    /// A consistent read, from before which the cache gives no view. `None` if there is no such object, or no such kind.
     pub async fn get(
         &self,
         gvk: &Gvk,
@@ -67,7 +67,14 @@ impl ClusterWriter {
         name: &str,
     ) -> Result<Option<Value>, Error> {
         match self.path(gvk, namespace, name).await {
-            Ok(path) => self.connection.get_value(&path).await,
+            Ok(path) => {
+                let live = self.connection.get_value(&path).await?;
+                // It may be the work of a write whose answer was lost.
+                if let Some(live) = &live {
+                    self.cluster.wrote(&key_of(&path), live.resource_version());
+                }
+                Ok(live)
+            }
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error),
         }

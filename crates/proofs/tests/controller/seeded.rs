@@ -15,6 +15,14 @@ fn hundreds_of_stories_keep_every_promise() {
     assert!(counts.iter().all(|count| *count > 50), "{tally}");
 }
 
+/// A forced Job's create gets no answer, and a read finds the Job before the cache has it.
+#[test]
+fn a_sync_is_not_healthy_by_a_cache_that_lacks_what_it_has_read() {
+    for seed in [3_631, 13_195] {
+        simulate(seed..seed + 1, None).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
+
 #[test]
 fn a_seed_always_takes_the_same_course() {
     assert_eq!(simulate(0..8, None), simulate(0..8, None));

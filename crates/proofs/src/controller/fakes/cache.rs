@@ -199,8 +199,8 @@ impl Shared {
         {
             return no_answer;
         }
-        // As in the real cache, no view from before a finished write is given out.
-        if request.verb.is_write() {
+        // As in the real cache, no view is given out from before a finished write, or an object read.
+        if request.verb.is_write() || matches!(reply, Reply::Object(Some(_))) {
             self.catch_up();
         }
         reply
