@@ -1,5 +1,7 @@
 //! Ties a write to a Permit.
 
+use std::time::Duration;
+
 use tiphys_ownership::{NotOwner, Permit};
 use tokio::time::Instant;
 
@@ -23,6 +25,21 @@ pub async fn guard<T>(permit: &Permit, write: impl Future<Output = T>) -> Result
                 .check(Instant::now().into_std())
                 .err()
                 .unwrap_or(NotOwner::LeaseExpired));
+        }
+    }
+}
+
+/// Waits for a request's `turn` at a rate limit. A handoff cannot wait for a long queue, so a request
+/// that is kept waiting during one gives up, unsent.
+pub async fn queue<T>(permit: &Permit, turn: impl Future<Output = T>) -> Result<T, NotOwner> {
+    const SHORT_WAIT: Duration = Duration::from_secs(1);
+
+    let mut turn = std::pin::pin!(turn);
+    loop {
+        match tokio::time::timeout(SHORT_WAIT, &mut turn).await {
+            Ok(turn) => return Ok(turn),
+            Err(_) if permit.is_draining() => return Err(NotOwner::HandingOff),
+            Err(_) => {}
         }
     }
 }

@@ -23,7 +23,7 @@ pub use connection::{
 };
 pub use discovery::{Catalog, ResolveError};
 pub use error::{Cause, Details, Error, Status};
-pub use guard::guard;
+pub use guard::{guard, queue};
 pub use hub::{HubWriter, Unpermitted};
 pub use list::List;
 pub use redact::redact;

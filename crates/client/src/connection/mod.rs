@@ -25,7 +25,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tiphys_argocd::names::FIELD_MANAGER;
 use tiphys_object::Manifest;
-use tiphys_ownership::NotOwner;
+use tiphys_ownership::{NotOwner, Permit};
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::{ConfigError, ConnectionConfig, Limits, Overrides};
@@ -37,6 +37,7 @@ pub(crate) use self::response::{Response, check_size};
 use self::throttle::Throttle;
 use crate::error::Chain;
 use crate::list::{List, Listing};
+use crate::queue;
 use crate::redact::redact;
 use crate::{Collection, Error, ObjectPath, Resource, Status};
 
@@ -71,6 +72,8 @@ pub struct Connection {
     timeout: Duration,
     observer: Option<Observer>,
     impersonate: Option<Arc<str>>,
+    /// The work whose handoff ends a wait for a turn.
+    work: Option<Permit>,
 }
 
 struct Shared {
@@ -126,6 +129,7 @@ impl Connection {
             timeout: limits.timeout,
             observer: None,
             impersonate: None,
+            work: None,
         }
     }
 
@@ -246,6 +250,14 @@ impl Connection {
         }
     }
 
+    /// A clone whose requests [`queue`] under this Permit, or else wait however long it takes.
+    pub fn queueing_under(&self, permit: Option<&Permit>) -> Self {
+        Self {
+            work: permit.cloned(),
+            ..self.clone()
+        }
+    }
+
     pub fn is_impersonating(&self) -> bool {
         self.impersonate.is_some()
     }
@@ -310,9 +322,12 @@ impl Connection {
         throttle: Option<&Throttle>,
         gate: Gate<'_>,
     ) -> Result<Response, Failure> {
-        let mut turn = match throttle {
-            Some(throttle) => throttle.turn().await,
-            None => None,
+        let mut turn = match (throttle, &self.work) {
+            (Some(throttle), Some(permit)) => {
+                (queue(permit, throttle.turn()).await).map_err(Error::from)?
+            }
+            (Some(throttle), None) => throttle.turn().await,
+            (None, _) => None,
         };
         let transport = self.shared.transport.lock().clone().map_err(Error::from)?;
         let identity = transport.credentials.current().await?;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tiphys_argocd::Time;
 use tiphys_argocd::names::annotation::LAST_APPLIED;
-use tiphys_client::{Error, ObjectPath, PatchType, Propagation, Request, redact};
+use tiphys_client::{Error, ObjectPath, PatchType, Request, redact};
 use tiphys_diff::FIELD_MANAGER;
 use tiphys_diff::apply::{
     PatchKind, migration_patch, object_to_create, own_client_side_managers, patch, takeover_patch,
@@ -11,8 +11,8 @@ use tiphys_diff::apply::{
 use tiphys_object::{Gvk, Manifest};
 use tiphys_ownership::ClusterPermit;
 
-use super::Replacing;
-use super::{ClusterWriter, key_of, preconditions, scoped};
+use super::replace::check_not_terminating;
+use super::{ClusterWriter, key_of, scoped};
 
 /// How often a write is decided anew after the object changed under it.
 pub(super) const CONFLICT_RETRIES: u32 = 5;
@@ -129,14 +129,14 @@ pub(super) struct Task<'a> {
 impl Task<'_> {
     async fn run(&self) -> Result<Applied, ApplyError> {
         let is_rbac = self.target.str_at(&["apiVersion"]) == "rbac.authorization.k8s.io/v1";
-        if let Some(applied) = self.unchanged(is_rbac)? {
-            return Ok(applied);
-        }
+        let unchanged = self.unchanged(is_rbac)?;
         let reconciled = match self.options.method {
+            _ if is_rbac && unchanged.is_some() => Some(self.outcome("reconciled", None).message),
             Method::ClientSide if is_rbac => Some(self.reconcile_rbac().await?),
             _ => None,
         };
         let mut applied = match &self.options.method {
+            _ if unchanged.is_some() => self.outcome("unchanged", unchanged),
             Method::Replace => self.replace().await?,
             _ if self.path.name.is_empty()
                 && self.target.at(&["metadata", "generateName"]).is_some() =>
@@ -158,28 +158,20 @@ impl Task<'_> {
         Ok(applied)
     }
 
-    /// The outcome of a client-side apply that would read the object and then find nothing to send,
-    /// if the cache can stand in for that read. A server-side apply always reaches admission, which
+    /// The live object, if a client-side apply would read it and then find nothing to send,
+    /// and the cache can stand in for that read. A server-side apply always reaches admission, which
     /// may change or refuse it, and another user may lack the right to read.
-    fn unchanged(&self, is_rbac: bool) -> Result<Option<Applied>, Error> {
+    fn unchanged(&self, is_rbac: bool) -> Result<Option<Value>, Error> {
         if self.options.method != Method::ClientSide
             || self.options.dry_run
             || self.writer.connection.is_impersonating()
         {
             return Ok(None);
         }
-        let live = self.cached()?.flatten().filter(|live| {
+        Ok(self.cached()?.flatten().filter(|live| {
             !live.is_terminating()
                 && matches!(patch(&self.target, live), Ok(None))
                 && (!is_rbac || self.is_reconciled(live))
-        });
-        Ok(live.map(|live| {
-            let mut applied = self.outcome("unchanged", Some(live));
-            if is_rbac {
-                let reconciled = self.outcome("reconciled", None).message;
-                applied.message = format!("{reconciled}. {}", applied.message);
-            }
-            applied
         }))
     }
 
@@ -332,125 +324,6 @@ impl Task<'_> {
         }
     }
 
-    async fn replace(&self) -> Result<Applied, ApplyError> {
-        let live = if self.path.name.is_empty() {
-            None
-        } else {
-            self.live().await?
-        };
-        let Some(mut live) = live else {
-            return Ok(self.outcome("created", self.write(self.post(&self.target, "")).await?));
-        };
-        if self.may_recreate() && !self.options.dry_run {
-            self.delete(live, &self.target).await?;
-            let mut applied =
-                self.outcome("replaced", self.write(self.post(&self.target, "")).await?);
-            let place = match self.path.collection.namespace.as_str() {
-                "" => String::new(),
-                namespace => format!(" from {namespace} namespace"),
-            };
-            applied.message = format!(
-                "{} {:?} deleted{place}\n{}",
-                self.kind(),
-                self.path.name,
-                applied.message
-            );
-            return Ok(applied);
-        }
-
-        let mut conflicts = 0;
-        let stored = loop {
-            let mut replacement = self.target.clone();
-            if replacement.resource_version().is_empty() || self.holds_others() {
-                replacement.set_at(
-                    &["metadata", "resourceVersion"],
-                    live.resource_version().into(),
-                );
-            }
-            match self.write(Request::update(&self.path, &replacement)).await {
-                Err(error) if error.is_conflict() && conflicts < CONFLICT_RETRIES => {
-                    live = self.live().await?.ok_or(error)?
-                }
-                outcome => break outcome,
-            }
-            conflicts += 1;
-        };
-        if self.holds_others() {
-            return Ok(Applied {
-                message: format!("{}/{} updated", self.target.kind(), self.path.name),
-                object: stored?,
-            });
-        }
-        Ok(self.outcome(
-            "replaced",
-            stored.map_err(ApplyError::during(self.when("replacing")))?,
-        ))
-    }
-
-    async fn recreate_or_restore(&self) -> Result<Value, ApplyError> {
-        let (original, replacement) = (self.live().await?, object_to_create(self.target.clone()));
-        if let Some(original) = &original {
-            self.delete(original.clone(), &replacement).await?;
-        }
-        let create = async |object: &Value| {
-            let request = self.post(object, FIELD_MANAGER)?;
-            self.writer.send(self.permit, request).await
-        };
-        let created = create(&replacement).await;
-        let (Err(refusal @ Error::Api(_)), Some(original)) = (&created, original) else {
-            return Ok(created?);
-        };
-        Ok(match create(&original).await {
-            Err(error @ Error::Api(_)) => Err(Error::Invalid(format!(
-                "an error occurred force-replacing the existing object with the newly provided one:\n\n{}.\n\n\
-                 Additionally, an error occurred attempting to restore the original object:\n\n{}",
-                redact(refusal.clone(), &self.target),
-                redact(error, &original)
-            ))),
-            restored => restored.and(created),
-        }?)
-    }
-
-    /// Deletes this very object to make room for `replacement`. `Ok` means that it has gone.
-    pub(super) async fn delete(
-        &self,
-        mut live: Value,
-        replacement: &Value,
-    ) -> Result<(), ApplyError> {
-        check_not_terminating(&live)?;
-        // What outlives this call cannot be restored, so the server judges its replacement first.
-        if !live.list_at(&["metadata", "finalizers"]).is_empty() || live.is_kind("", "Pod") {
-            let trial = self.post(replacement, FIELD_MANAGER)?.dry_run();
-            let refusal = self.writer.exchange(self.permit, &trial).await.err();
-            if let Some(refusal) = refusal.filter(|it| !is_due_to_the_old_object(it)) {
-                return Err(refusal.into());
-            }
-        }
-        let uid = live.uid().to_owned();
-        for _ in 0..=CONFLICT_RETRIES {
-            let only_if = preconditions(&live);
-            let removal =
-                self.writer
-                    .remove(self.permit, &self.path, &only_if, Propagation::Background);
-            self.writer.tell(&live, Replacing::Deleting);
-            let removal = removal.await;
-            let failure = removal.as_ref().err().map(Replacing::Failed);
-            (self.writer).tell(&live, failure.unwrap_or(Replacing::Deleted));
-            if let Err(error) = removal
-                && !(error.is_conflict() || error.is_not_found())
-            {
-                return Err(error.into());
-            }
-            match self.live().await?.filter(|next| next.uid() == uid) {
-                None => return Ok(()),
-                Some(next) => live = next,
-            }
-            check_not_terminating(&live)?;
-        }
-        let message = "the object was changed by someone else each time it was to be deleted";
-        Err(Error::Invalid(message.into()).into())
-    }
-
     /// A dry run takes the cache's word, unless it has to learn what another user may read.
     pub(super) async fn live(&self) -> Result<Option<Value>, Error> {
         if self.options.dry_run
@@ -490,15 +363,6 @@ impl Task<'_> {
         Ok(Request::create(&self.path.collection, &object)?.query("fieldManager", manager))
     }
 
-    /// Deleting one of these would delete everything in it or of it.
-    fn holds_others(&self) -> bool {
-        self.target.key().is_crd() || self.target.is_kind("", "Namespace")
-    }
-
-    fn may_recreate(&self) -> bool {
-        self.options.force && !self.holds_others()
-    }
-
     pub(super) fn outcome(&self, verb: &str, object: Option<Value>) -> Applied {
         let name = object
             .as_ref()
@@ -515,7 +379,7 @@ impl Task<'_> {
     }
 
     /// `deployment.apps`.
-    fn kind(&self) -> String {
+    pub(super) fn kind(&self) -> String {
         self.path
             .collection
             .resource
@@ -543,7 +407,7 @@ impl Task<'_> {
         format!("\"{}/{}\"", self.kind(), self.path.name)
     }
 
-    fn when(&self, doing: &str) -> String {
+    pub(super) fn when(&self, doing: &str) -> String {
         format!("error when {doing} {}: ", self.source())
     }
 
@@ -563,20 +427,6 @@ impl Task<'_> {
         );
         ApplyError::Failed { context, cause }
     }
-}
-
-fn check_not_terminating(live: &Value) -> Result<(), ApplyError> {
-    let since = Time::parse(live.str_at(&["metadata", "deletionTimestamp"]));
-    since.map_or(Ok(()), |since| Err(ApplyError::StillTerminating { since }))
-}
-
-/// Whether a trial create failed only because the old object holds the name, a port or the quota.
-fn is_due_to_the_old_object(refusal: &Error) -> bool {
-    let text = refusal.to_string();
-    refusal.is_already_exists()
-        || ["already allocated", "exceeded quota"]
-            .iter()
-            .any(|it| text.contains(it))
 }
 
 fn no_mapping(manifest: &Value) -> ApplyError {

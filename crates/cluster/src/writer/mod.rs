@@ -2,6 +2,7 @@
 
 mod apply;
 mod rbac;
+mod replace;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,7 +13,7 @@ use tiphys_client::{
     Status, THROTTLED_RETRIES, guard, redact,
 };
 use tiphys_object::{Gvk, Manifest, ObjectKey};
-use tiphys_ownership::ClusterPermit;
+use tiphys_ownership::{ClusterPermit, Permit};
 
 pub use self::apply::{Applied, ApplyError, ApplyOptions, Method};
 use crate::live::Shared;
@@ -51,6 +52,14 @@ impl ClusterWriter {
     pub fn witnessed_by(self, witness: Witness) -> Self {
         let witness = Some(witness);
         Self { witness, ..self }
+    }
+
+    /// Its requests leave a long queue for the rate limit when this Permit's slice is handed over.
+    pub fn queueing_under(&self, permit: Option<&Permit>) -> Self {
+        Self {
+            connection: self.connection.queueing_under(permit),
+            ..self.clone()
+        }
     }
 
     fn tell(&self, live: &Value, progress: Replacing<'_>) {

@@ -564,3 +564,40 @@ async fn our_own_writes_are_seen_at_once_even_if_the_watch_is_silent() -> Result
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_sync_has_read_is_seen_at_once_even_if_the_watch_is_silent() -> Result<()> {
+    let mut place = Place::new()?;
+    let deaf = |head: String| match head.contains("watch=true") {
+        true => Verdict::Hang,
+        false => Verdict::Pass(head),
+    };
+    let _gateway = Front::gateway(&mut place, deaf).await?;
+    let (cache, targets) = (place.watch(&[]), [place.key("Secret", "s")]);
+    assert_eq!(cache.names("web", &targets).await?, [""; 0]);
+
+    // As by a create whose answer was lost.
+    let gvk = place.add("Secret", "s", "web")?.gvk();
+    let writer = cache.live.writer(None, None);
+    assert!(writer.get(&gvk, &place.namespace, "s").await?.is_some());
+    assert_eq!(cache.names("web", &targets).await?, ["s"]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_handoff_does_not_wait_for_requests_that_are_queued_for_the_rate_limit() -> Result<()> {
+    let mut place = Place::new()?;
+    (place.limits.qps, place.limits.burst) = (0.02, 30);
+    let (cache, permit) = (place.watch(&[]), permit());
+    cache.live.ready().await?;
+    let writer = (cache.live.writer(None, None)).queueing_under(Some(permit.permit()));
+    testing::drain(permit.permit());
+
+    let maps = (0..31).map(|it| place.manifest("v1", "ConfigMap", &format!("m{it}"), "web"));
+    let maps = Vec::from_iter(maps);
+    let creating = futures::future::join_all(maps.iter().map(|it| writer.create(&permit, it)));
+    let refusals = Vec::from_iter(creating.await.into_iter().filter_map(Result::err));
+    assert_eq!(refusals, [Error::NotOwner(NotOwner::HandingOff)]);
+    assert_eq!(place.objects("ConfigMap").list()?.len(), 30);
+    Ok(())
+}

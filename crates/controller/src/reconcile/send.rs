@@ -77,6 +77,10 @@ impl<'a, O: Outside> Sender<'a, O> {
         is_unchanged: impl Fn(&Application) -> bool,
     ) -> Sent {
         let mut sent = Sent::default();
+        if owned.permit().is_draining() && self.env.now().since(self.began) >= BATCH {
+            sent.interruption = Some(NotOwner::HandingOff.into());
+            return sent;
+        }
         let permit = match owned.cluster_permit().await {
             Ok(permit) if is_unchanged(owned.app()) => permit,
             refused => {

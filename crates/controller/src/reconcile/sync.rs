@@ -5,6 +5,7 @@ use std::time::Duration;
 use tiphys_argocd::{Application, OperationPhase};
 use tiphys_diff::{Differ, Mode};
 use tiphys_object::Manifest;
+use tiphys_ownership::NotOwner;
 use tiphys_reconcile::Scope;
 use tiphys_reconcile::compare::{Comparison, Memo, Request};
 use tiphys_reconcile::events::Reason;
@@ -219,9 +220,17 @@ async fn carry_out<O: Outside>(
                 for (request, reply) in sent.replies {
                     step.handle_reply(&request, reply);
                 }
-                if let Some(cause) = sent.interruption {
-                    step.checkpoint();
-                    return Err(cause);
+                match sent.interruption {
+                    None => {}
+                    Some(Interruption::NotOwner(NotOwner::HandingOff)) => {
+                        store(owned, step.checkpoint()).await?;
+                        step.handle_stored(owned.app());
+                        return Ok(None);
+                    }
+                    Some(cause) => {
+                        step.checkpoint();
+                        return Err(cause);
+                    }
                 }
             }
             Action::Store => {

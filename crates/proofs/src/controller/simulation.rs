@@ -364,7 +364,6 @@ async fn run_shell(link: Link, fleet: Fleet, host: String) {
 
 async fn heed_notices(Link { world, replica }: Link, fleet: Fleet) {
     let mut notices = fleet.notices();
-    let mut was_cut_off = false;
     while let Ok(notice) = notices.recv().await {
         world.trace(format_args!("replica {replica} notices {notice:?}"));
         let judge = &mut world.state().judge;
@@ -379,12 +378,7 @@ async fn heed_notices(Link { world, replica }: Link, fleet: Fleet) {
                     ..
                 }
         );
-        // A known limit: requests that wait for a low rate limit can outlast a handoff. The leaving
-        // replica then lets its Lease run out.
-        was_cut_off |=
-            matches!(notice, Notice::Revoked { .. }) && world.setup.requests_a_second <= 1.0;
-        let is_known = was_cut_off && notice == Notice::Lapsed;
-        if is_alarm && !is_known && judge.tally.faults == 0 {
+        if is_alarm && judge.tally.faults == 0 {
             judge.report(Violation::AlarmWithoutFault(format!("{notice:?}")));
         }
     }

@@ -23,6 +23,14 @@ fn a_sync_is_not_healthy_by_a_cache_that_lacks_what_it_has_read() {
     }
 }
 
+/// A replica is stopped while its requests are queued for over 10 s.
+#[test]
+fn a_queue_for_the_rate_limit_does_not_outlast_a_handoff() {
+    for seed in [3_254, 4_174, 5_076, 8_255] {
+        simulate(seed..seed + 1, None).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
+
 #[test]
 fn a_seed_always_takes_the_same_course() {
     assert_eq!(simulate(0..8, None), simulate(0..8, None));

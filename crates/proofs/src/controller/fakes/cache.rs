@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tiphys_argocd::ClusterSecret;
-use tiphys_client::{Catalog, Error, Observer, ResolveError, Resource, guard};
+use tiphys_client::{Catalog, Error, Observer, ResolveError, Resource, guard, queue};
 use tiphys_cluster::{
     CacheRules, Change, Info, Keep, LiveError, LiveObjects, Outage, Progress, Sink, Unlisted,
 };
@@ -332,12 +332,12 @@ impl Cluster for FakeCache {
                 Ok(Reply::Applied("applied (dry run)".into()))
             }
             Verb::Read => {
-                self.reads.wait().await;
+                queue(permit.permit(), self.reads.wait()).await?;
                 Ok(shared.exchange(request).await)
             }
             _ => {
                 let write = async {
-                    self.writes.wait().await;
+                    queue(permit.permit(), self.writes.wait()).await?;
                     permit.check(shared.link.world.now().instant)?;
                     Ok(shared.exchange(request).await)
                 };
