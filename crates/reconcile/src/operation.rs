@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tiphys_argocd::{Application, Condition, Freshness, HealthStatus, OperationState};
+use tiphys_argocd::{Application, Condition, Freshness, HealthStatus, OperationState, Time};
 use tiphys_object::ParseError;
 use tiphys_ownership::Destination;
 use tiphys_sync::{Observation, Pair, Pause, Run, StepResult};
@@ -21,6 +21,11 @@ const DESTINATION_WAIT: Duration = Duration::from_secs(10);
 /// A step makes way for a resync only after this long, so that slow renders cannot starve it.
 const LONG_STEP: Duration = Duration::from_secs(60);
 
+/// Who starts the syncs of an ApplicationSet's `RollingSync`.
+const ROLLING_SYNC: &str = "applicationset-controller";
+/// How long such a sync waits for a refresh that may be failing.
+const ROLLING_SYNC_WAIT: Duration = Duration::from_secs(3);
+
 /// How the message of a sync begins while it waits out the repo-server.
 pub(crate) const AWAITS_REPO_SERVER: &str = "waiting for the repo-server: ";
 
@@ -35,6 +40,8 @@ pub struct Memory {
     alone_from: Option<Instant>,
     /// Since when the repo-server has not answered the steps of this attempt.
     unanswered_since: Option<Instant>,
+    /// When a rolling sync that has not begun was first seen.
+    rolling_since: Option<Now>,
 }
 
 impl Memory {
@@ -43,6 +50,29 @@ impl Memory {
         let mut run = Run::resume(app, config.sync_timeout, now.wall)?;
         self.unstored.iter().for_each(|earlier| run.recall(earlier));
         Some(run)
+    }
+
+    /// The ApplicationSet controller asks for a sync over and over, until `startedAt` and `reconciledAt`
+    /// are of a later second than its first request. Each repeat would run the hooks, push an entry out
+    /// of the history, and could take a commit that earlier steps have not had. So such a sync begins
+    /// after a refresh in the next second.
+    pub fn hold_rolling_sync(
+        &mut self,
+        app: &Application,
+        checks: Checks,
+        now: Now,
+    ) -> Option<Next> {
+        let is_rolling = |run: &Run| {
+            !run.is_stored() && run.state().operation.initiated_by.username == ROLLING_SYNC
+        };
+        let earlier = self.rolling_since.take();
+        Run::resume(app, None, now.wall).filter(is_rolling)?;
+        let since = *self.rolling_since.insert(earlier.unwrap_or(now));
+        let is_refreshed = checks.last.max(app.status.reconciled_at) > Some(since.time());
+        let next_second = Time::from_unix(now.time().unix() + 1).timestamp();
+        let wait = next_second.duration_since(now.wall).unsigned_abs();
+        (!is_refreshed && now.since(since.instant) < ROLLING_SYNC_WAIT)
+            .then(|| Next::refresh_after(wait, Level::Target))
     }
 
     /// What to wait for instead of taking a step now, if anything.
@@ -108,6 +138,7 @@ impl Memory {
     /// The step's results are stored. `pause` is `None` if the operation is over.
     pub fn handle_stored(&mut self, run: &Run, pause: Option<Pause>, now: Now) -> Next {
         (self.settles_at, self.unstored) = (Some(now.instant), None);
+        self.rolling_since = None;
         match pause {
             None => after_the_end(run.state()),
             Some(Pause::Watch(wait)) => come_back(run, wait, now),
@@ -299,6 +330,29 @@ mod tests {
             Some(Next::with_processor(Priority::Manual)),
         );
         check(json!({"phase": "Terminating"}), false, None);
+    }
+
+    #[test]
+    fn a_rolling_sync_begins_after_a_refresh_in_a_later_second() {
+        let (quarter, asked) = (SECOND / 4, start() + SECOND / 4);
+        let hold = |memory: &mut Memory, username, refreshed: Now, now| {
+            let app = application(json!({
+                "operation": {"sync": {}, "initiatedBy": {"username": username}},
+                "status": {"reconciledAt": refreshed.time()},
+            }));
+            memory.hold_rolling_sync(&app, Checks::default(), now)
+        };
+        let refresh_after = |wait| Some(Next::refresh_after(wait, Level::Target));
+        assert_eq!(hold(&mut Memory::default(), "admin", asked, asked), None);
+
+        let memory = &mut Memory::default();
+        let mut hold = |refreshed, now| hold(memory, ROLLING_SYNC, refreshed, now);
+        assert_eq!(hold(asked, asked), refresh_after(3 * quarter));
+        assert_eq!(hold(asked, asked + quarter), refresh_after(2 * quarter));
+        assert_eq!(hold(asked + SECOND, asked + SECOND), None);
+        // The refresh keeps failing.
+        assert_eq!(hold(asked, asked + SECOND), refresh_after(3 * quarter));
+        assert_eq!(hold(asked, asked + 3 * SECOND), None);
     }
 
     #[test]

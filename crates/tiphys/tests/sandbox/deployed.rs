@@ -11,19 +11,38 @@ use crate::support::{config_map, tiphys, workload};
 
 const STAGES: [&str; 2] = ["canary", "everyone"];
 
-/// Commits an image for both stages, and returns the revision.
+/// Commits an image for both stages, and returns the revision. Each stage has a branch, so that it sees
+/// the commit only at its own refresh: the ApplicationSet controller syncs a later stage that sees it first.
 fn release(repo: &GitRepo, tag: usize) -> Result<String> {
-    repo.commit(STAGES.map(|stage| {
+    let revision = repo.commit(STAGES.map(|stage| {
         let mut web = workload("Deployment", stage, "sync-wave", "0");
         web["spec"]["template"]["spec"]["containers"][0]["image"] =
             format!("example.com/web:{tag}").into();
         (format!("{stage}/web.json"), web.to_string())
-    }))
+    }))?;
+    for stage in STAGES {
+        repo.git(&["branch", "--force", stage])?;
+    }
+    Ok(revision)
+}
+
+/// Until then the ApplicationSet controller may ask for another sync, which would take the next commit.
+fn wait_for_rollout(argo: &Argo) -> Result<()> {
+    let sets = (argo.api()).objects("argoproj.io/v1alpha1", "ApplicationSet", argo.namespace());
+    sets.wait("web", "rolled out", |set| {
+        let stages = set["status"]["applicationStatus"].as_array();
+        stages.is_some_and(|all| all.iter().all(|it| it["status"] == "Healthy"))
+    })?;
+    STAGES.iter().try_for_each(|stage| {
+        let is_idle = |app: &Value| app["operation"].is_null();
+        argo.applications().wait(stage, "idle", is_idle).map(drop)
+    })
 }
 
 fn rolling_set(argo: &Argo, repo: &GitRepo) -> Value {
     let app = argo
         .application("{{stage}}", repo, "{{stage}}", IN_CLUSTER, argo.namespace())
+        .with(&json!({"spec": {"source": {"targetRevision": "{{stage}}"}}}))
         .build();
     let step = |stage| json!({"matchExpressions": [{"key": "stage", "operator": "In", "values": [stage]}]});
     json!({
@@ -109,6 +128,7 @@ fn an_image_that_never_gets_ready_is_neither_announced_nor_rolled_on() -> Result
                 format!("{stage}/{good}")
             );
         }
+        wait_for_rollout(&argo)?;
         let (stored, bad) = (apps.watch()?, release(&repo, tag)?);
         STAGES
             .iter()
@@ -129,6 +149,12 @@ fn an_image_that_never_gets_ready_is_neither_announced_nor_rolled_on() -> Result
             .iter()
             .try_for_each(|stage| argo.refresh(stage).map(drop))?;
     }
+    // A busy ApplicationSet controller may ask twice, but three releases must not fill the history.
+    let history = &apps.get("everyone")?["status"]["history"];
+    assert!(
+        history.as_array().is_some_and(|it| it.len() < 10),
+        "{history}"
+    );
     Ok(())
 }
 
