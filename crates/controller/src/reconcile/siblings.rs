@@ -1,13 +1,16 @@
 //! Finds out what other Applications want before a deletion, rendering them in the background.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use tiphys_argocd::Application;
+use tiphys_client::Catalog;
 use tiphys_reconcile::Scope;
 use tiphys_reconcile::compare::Comparison;
+use tiphys_reconcile::definitions::Definitions;
 use tiphys_reconcile::interruption::Interruption;
-use tiphys_reconcile::prune::{Claims, Doomed, Inquiry};
+use tiphys_reconcile::prune::{Claims, Doomed, Inquiry, Job};
 use tiphys_sync::Reprieves;
 
 use super::env::{Env, Services};
@@ -80,10 +83,13 @@ pub(crate) async fn render_siblings<O: Outside>(services: &Services<O>) {
 }
 
 async fn fill<O: Outside>(services: &Services<O>, order: Order) {
-    let answer = render(services, &order).await;
-    let mut ledger = services.siblings.ledger.lock();
-    ledger.handle_rendered(order.job, answer, services.outside.now());
-    if ledger.is_idle() {
+    let ledger = &services.siblings.ledger;
+    let job = (ledger.lock()).unless_overtaken(order.job, &services.applications);
+    if let Some(job) = job {
+        let answer = render(services, &job, &order.definitions, &order.catalog).await;
+        (ledger.lock()).handle_rendered(job, answer, services.outside.now());
+    }
+    if ledger.lock().is_idle() {
         services.siblings.idle.notify_waiters();
     }
 }
@@ -98,11 +104,9 @@ async fn sweep<O: Outside>(services: &Services<O>) {
 /// Asks just as the Application's owner would, so that the repo-server renders once for both.
 async fn render<O: Outside>(
     services: &Services<O>,
-    Order {
-        job,
-        definitions,
-        catalog,
-    }: &Order,
+    job: &Job,
+    definitions: &Arc<Definitions>,
+    catalog: &Catalog,
 ) -> Option<(Vec<String>, Claims)> {
     let app = job.app.parse().ok()?;
     let scope = Scope::of(&app, definitions, &services.config).ok()?;

@@ -10,7 +10,7 @@ use tiphys_object::Digest;
 use super::census::Census;
 use super::question::{Question, Resolved};
 use crate::Now;
-use crate::app::{AppKey, StoredApp};
+use crate::app::{AppKey, Applications, StoredApp};
 use crate::claims::{Claims, Line, Stake};
 
 /// How long an Application that does not render holds up the deletions of others.
@@ -64,7 +64,7 @@ struct Failed {
     answered_at: Instant,
 }
 
-/// A render to make. Hand it to [`Ledger::handle_rendered`], whatever comes of it.
+/// A render to make. Hand it back to the [`Ledger`], whatever comes of it.
 pub struct Job {
     pub app: Arc<StoredApp>,
     /// By source. An empty one means its target revision.
@@ -88,13 +88,34 @@ impl Ledger {
         self.under_way == 0
     }
 
-    /// `answer` has the revision of each source.
-    pub fn handle_rendered(&mut self, job: Job, answer: Option<(Vec<String>, Claims)>, now: Now) {
+    /// Gives the job back, unless the Application's owner has meanwhile compared it at those revisions.
+    pub fn unless_overtaken(&mut self, job: Job, applications: &Applications) -> Option<Job> {
+        let is_told = |latest: Arc<StoredApp>| {
+            let stake = latest.stake();
+            let compared = (stake.compared.as_ref()).filter(|_| stake.spec == job.app.stake().spec);
+            compared.is_some_and(|compared| {
+                let mut asked = job.revisions.iter().enumerate();
+                asked.all(|(index, it)| it.is_empty() || compared.get(index) == Some(it))
+            })
+        };
+        if !job.resolves.is_empty() || !applications.get(&job.app.key).is_some_and(is_told) {
+            return Some(job);
+        }
+        self.end(&job);
+        None
+    }
+
+    fn end(&mut self, job: &Job) {
         self.under_way = self.under_way.saturating_sub(1);
         self.resolving.retain(|line| !job.resolves.contains(line));
+        (self.entries.entry(job.app.key.clone()).or_default()).is_under_way = false;
+    }
+
+    /// `answer` has the revision of each source.
+    pub fn handle_rendered(&mut self, job: Job, answer: Option<(Vec<String>, Claims)>, now: Now) {
+        self.end(&job);
         let (stake, now) = (job.app.stake(), now.instant);
         let entry = self.entries.entry(job.app.key.clone()).or_default();
-        entry.is_under_way = false;
         let earlier = entry.failure.take();
         let Some((mut revisions, claims)) = answer else {
             let earlier = earlier.filter(|it| job.asked_at < it.answered_at + FAILURE_MEMORY);

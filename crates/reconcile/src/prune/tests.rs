@@ -208,6 +208,21 @@ const MAP: &str = "ConfigMap/shop/a";
 const B_LIVES_IN_IT: &str = "Namespace shop would take objects of application argocd/b with it";
 
 #[test]
+fn a_render_is_not_made_once_the_status_is_of_that_commit() {
+    for (refreshed_at, renders, fate) in [("abc", 0, "to b"), ("other", 1, "undecided")] {
+        let mut fleet = Fleet::of([app("b", "old", &[], json!({}))]);
+        assert_eq!(fleet.fate(&object(MAP)), "undecided");
+        let wanted = if renders == 0 { &[MAP][..] } else { &[] };
+        fleet.store(app("b", refreshed_at, wanted, json!({})), 2);
+        let job = fleet.jobs.pop().unwrap();
+        let job = (fleet.ledger.lock()).unless_overtaken(job, &fleet.applications);
+        assert_eq!(job.iter().count(), renders);
+        assert_eq!(fleet.ledger.lock().is_idle(), renders == 0);
+        assert_eq!(fleet.fate(&object(MAP)), fate);
+    }
+}
+
+#[test]
 fn an_object_that_another_wants_is_handed_over() {
     check(MAP, MAP, json!({}), "to b");
     check(MAP, MAP, in_another_repository(), "to b");
