@@ -7,7 +7,7 @@ use tiphys_argocd::{Application, Condition, ConditionType, Time};
 use tiphys_client::{Error, ObjectPath, Resource};
 use tiphys_object::Manifest;
 use tiphys_ownership::{ClusterPermit, NotOwner, Permit, READ_VALIDITY};
-use tiphys_reconcile::app::{AppKey, Checks, StoredApp, Transition, application_patch};
+use tiphys_reconcile::app::{AppKey, Checks, StoredApp, Storing, Transition, application_patch};
 use tiphys_reconcile::events::{Reason, event};
 use tiphys_reconcile::interruption::Interruption;
 
@@ -72,7 +72,7 @@ impl<'a, O: Outside> OwnedApp<'a, O> {
 
     /// Notes a comparison with the target revisions, which may have gone unstored.
     pub fn handle_checked(&mut self, at: Time) {
-        if self.checks.is_vouched_for {
+        if self.checks.storing == Storing::VouchedFor {
             self.checks.last = Some(at);
         }
     }

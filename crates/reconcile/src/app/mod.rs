@@ -18,4 +18,4 @@ pub use patch::application_patch;
 pub use stale::StaleWatch;
 pub use stored::{Malformed, StoredApp};
 pub use summary::{Automation, Hydration, Operation, Summary};
-pub use vouches::{Checks, Renewal, Standing, Vouches, Vouching};
+pub use vouches::{Checks, Renewal, Standing, Storing, Vouches, Vouching};

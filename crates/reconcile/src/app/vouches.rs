@@ -32,8 +32,18 @@ pub struct Vouches(BTreeMap<(RecordKey, Slice), Time>);
 pub struct Checks {
     /// It was checked at this time or later.
     pub last: Option<Time>,
-    /// Whether the next need not be stored, if it finds nothing new.
-    pub is_vouched_for: bool,
+    pub storing: Storing,
+}
+
+/// Whether the next check is stored, if it finds nothing new.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Storing {
+    /// In a small fleet, where one that is left out is forgotten.
+    #[default]
+    UnlessEarly,
+    /// In a large fleet, where one that is forgotten would hold its slice's vouch back.
+    Always,
+    VouchedFor,
 }
 
 /// What the schedule knows of an Application that this replica serves.
@@ -41,7 +51,7 @@ pub struct Checks {
 pub struct Standing {
     /// The last check that may have gone unstored.
     pub checked_at: Option<Time>,
-    /// Its last refresh went well, and the next only waits for a worker or has just begun.
+    /// Its last refresh went well or it has had none, and the next only waits for a worker or has just begun.
     pub is_only_queued: bool,
 }
 
@@ -234,7 +244,11 @@ impl Vouching {
         };
         Checks {
             last: own.max(self.known.checked_at(app)).filter(|at| *at <= now),
-            is_vouched_for: self.round.is_some_and(is_vouched_for),
+            storing: match self.round.map(is_vouched_for) {
+                None => Storing::UnlessEarly,
+                Some(false) => Storing::Always,
+                Some(true) => Storing::VouchedFor,
+            },
         }
     }
 }
@@ -303,7 +317,9 @@ mod tests {
         let vouching = vouching(applications, &peer, now);
         let apps = (0..1_000).map(|it| green(&it.to_string(), now - 100));
         let checks = apps.map(|app| vouching.checks(&app, None, at(now)));
-        checks.filter(|it| !it.is_vouched_for).count()
+        checks
+            .filter(|it| it.storing != Storing::VouchedFor)
+            .count()
     }
 
     #[test]
@@ -347,7 +363,7 @@ mod tests {
             let renewal = vouching.renew(&apps, &held, standing, Resync::default(), at(300));
             assert_eq!(renewal.overdue.len(), usize::from(is_only_queued));
             assert_eq!(
-                vouching.checks(&apps[1], None, at(300)).is_vouched_for,
+                vouching.checks(&apps[1], None, at(300)).storing == Storing::VouchedFor,
                 is_only_queued
             );
         }

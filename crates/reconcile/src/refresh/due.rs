@@ -5,7 +5,7 @@ use std::time::Duration;
 use tiphys_argocd::{Application, Refresh, Time};
 
 use crate::Resync;
-use crate::app::Checks;
+use crate::app::{Checks, Storing};
 use crate::compare::namespace_metadata_changed;
 use crate::next::Level;
 
@@ -59,14 +59,15 @@ pub fn due(
         && is_early
         && checks.last <= app.status.reconciled_at;
     let level = level.max(asked)?;
-    let is_vouched_for =
-        checks.is_vouched_for && level == Level::Target && app.status.reconciled_at <= Some(now);
+    let may_go_unrecorded = match checks.storing {
+        Storing::UnlessEarly => is_early_resync,
+        Storing::Always => false,
+        Storing::VouchedFor => level == Level::Target && app.status.reconciled_at <= Some(now),
+    };
     Some(Due {
         level,
         hard: hard_expired || app.refresh_requested() == Some(Refresh::Hard),
-        may_go_unrecorded: (is_early_resync || is_vouched_for)
-            && !hard_expired
-            && !has_synced_since_refresh(app),
+        may_go_unrecorded: may_go_unrecorded && !hard_expired && !has_synced_since_refresh(app),
     })
 }
 
@@ -221,19 +222,36 @@ mod tests {
 
     #[test]
     fn an_unstored_check_counts_and_the_next_is_stored_unless_it_is_vouched_for() {
-        let unrecorded = |checked: i64, is_vouched_for, asked| {
+        let unrecorded = |checked: i64, storing, asked| {
             let checks = Checks {
                 last: Some(Time::from_unix(NOW - checked)),
-                is_vouched_for,
+                storing,
             };
             let (app, now) = (app(9_000, json!({})), Time::from_unix(NOW));
             due(&app, asked, checks, Resync::default(), now).map(|it| it.may_go_unrecorded)
         };
-        assert_eq!(unrecorded(119, true, None), None);
-        assert_eq!(unrecorded(170, true, None), Some(true));
-        assert_eq!(unrecorded(120, false, None), Some(false));
-        assert_eq!(unrecorded(10, true, Some(Level::Target)), Some(true));
-        assert_eq!(unrecorded(10, true, Some(Level::Resolve)), Some(false));
+        assert_eq!(unrecorded(119, Storing::VouchedFor, None), None);
+        assert_eq!(unrecorded(170, Storing::VouchedFor, None), Some(true));
+        assert_eq!(unrecorded(120, Storing::UnlessEarly, None), Some(false));
+        assert_eq!(
+            unrecorded(10, Storing::VouchedFor, Some(Level::Target)),
+            Some(true)
+        );
+        assert_eq!(
+            unrecorded(10, Storing::VouchedFor, Some(Level::Resolve)),
+            Some(false)
+        );
+    }
+
+    #[test]
+    fn a_large_fleet_forgets_no_check() {
+        let checks = Checks {
+            storing: Storing::Always,
+            ..Checks::default()
+        };
+        let (early, now) = (app(120, json!({})), Time::from_unix(NOW));
+        let due = due(&early, None, checks, Resync::default(), now);
+        assert!(!due.unwrap().may_go_unrecorded);
     }
 
     #[test]

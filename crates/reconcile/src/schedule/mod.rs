@@ -201,7 +201,8 @@ impl<M: Default> Schedule<M> {
             .get(key)
             .map_or_else(Standing::default, |entry| Standing {
                 checked_at: entry.checked_at,
-                is_only_queued: entry.is_settled && self.queue.is_moving(key, lately),
+                is_only_queued: (entry.is_settled || !entry.was_reconciled)
+                    && self.queue.is_moving(key, lately),
             })
     }
 
