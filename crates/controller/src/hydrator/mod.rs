@@ -171,6 +171,10 @@ impl Hydrator {
         (branch, resting)
     }
 
+    fn definitions(&self) -> Arc<Definitions> {
+        self.snapshot.load().assignments.definitions.clone()
+    }
+
     /// Runs work that changes nothing, and gives it up when the branch is to be handed over.
     async fn until_handoff<T>(
         &self,

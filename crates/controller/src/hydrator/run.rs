@@ -35,13 +35,7 @@ impl Turn<'_> {
             .edit_all(group.active(), |member, app| run.start(member, app))
             .await;
 
-        let definitions = self
-            .hydrator
-            .snapshot
-            .load()
-            .assignments
-            .definitions
-            .clone();
+        let definitions = self.hydrator.definitions();
         let preparing = self.prepare(group, branch, &definitions);
         let outcome = match self.hydrator.until_handoff(&self.permit, preparing).await? {
             Ok(prepared) => {
@@ -198,13 +192,7 @@ impl Turn<'_> {
 
     /// The last commit of a branch in the group's sync repository. `None` if there is no such branch.
     pub async fn tip(&self, group: &Group, branch: &str) -> Result<Option<String>, String> {
-        let definitions = self
-            .hydrator
-            .snapshot
-            .load()
-            .assignments
-            .definitions
-            .clone();
+        let definitions = self.hydrator.definitions();
         let repository = definitions
             .repositories
             .get(group.leader().spec.sync_repo_url(), group.project());

@@ -119,13 +119,7 @@ impl Turn<'_> {
         let is_hydrated = group
             .active()
             .all(|member| member.hydrated_from().is_some());
-        let definitions = self
-            .hydrator
-            .snapshot
-            .load()
-            .assignments
-            .definitions
-            .clone();
+        let definitions = self.hydrator.definitions();
         let namespace = &self.hydrator.config.namespace;
         let Ok(projects) = admit(group, branch, &definitions.projects, namespace) else {
             return Ok(is_hydrated && group.active().next().is_some());
