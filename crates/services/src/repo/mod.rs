@@ -216,8 +216,10 @@ impl RepoServer {
             let mut versions = self.0.versions.lock();
             if versions.insert(version, Instant::now()).is_none() {
                 match version.novelty() {
-                    Some(warning) => tracing::warn!("{warning}"),
-                    None => tracing::info!("the repo-server is of Argo CD {version}"),
+                    Some(warning) => tracing::warn!(parent: None, "{warning}"),
+                    None => {
+                        tracing::info!(parent: None, "the repo-server is of Argo CD {version}");
+                    }
                 }
             }
             versions.retain(|_, seen| seen.elapsed() < VERSION_MEMORY);
