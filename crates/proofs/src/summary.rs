@@ -13,7 +13,7 @@ pub struct Summary {
     /// The seeds that were followed until movement had ended.
     pub seeds_to_rest: u64,
     pub simulated: Moment,
-    pub(crate) faults: [u64; Fault::ALL.len()],
+    pub faults: [u64; Fault::ALL.len()],
     pub moves: u64,
     pub moves_of_parts: u64,
     pub caches_started: u64,
