@@ -244,13 +244,18 @@ impl Objects {
 
     /// `query` is a URL query, such as `labelSelector=app%3Dweb`.
     pub fn list_where(&self, query: &str) -> Result<Vec<Value>> {
+        Ok(self.page(query)?.0)
+    }
+
+    /// The items of a list, and its metadata.
+    pub fn page(&self, query: &str) -> Result<(Vec<Value>, Value)> {
         let mut list = self.api.get(&format!("{}?{query}", self.path()?))?.json()?;
         let mut items: Vec<Value> = serde_json::from_value(list["items"].take())?;
         for item in &mut items {
             item["apiVersion"] = self.api_version.as_str().into();
             item["kind"] = self.kind.as_str().into();
         }
-        Ok(items)
+        Ok((items, list["metadata"].take()))
     }
 
     /// A JSON merge patch.
@@ -301,7 +306,12 @@ impl Objects {
     /// Reports every existing object as `ADDED`, and then each change.
     pub fn watch(&self) -> Result<Watch> {
         // Without a version the server waits for a progress report that an old etcd never sends.
-        let query = "watch=true&resourceVersion=0&timeoutSeconds=86400";
+        self.watch_from("0")
+    }
+
+    /// Reports each change after this `resourceVersion`.
+    pub fn watch_from(&self, version: &str) -> Result<Watch> {
+        let query = format!("watch=true&resourceVersion={version}&timeoutSeconds=86400");
         let path = format!("{}?{query}", self.path()?);
         let request = self.api.build("GET", &path, JSON, Vec::new())?;
         let client = self.api.client.clone();

@@ -1,6 +1,7 @@
 //! `cargo bench-cost`: CPU, memory and requests for the same work.
 
 mod content;
+mod follower;
 mod meter;
 mod phases;
 mod report;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tiphys_sandbox::fleet::{History, Replicas, Workload};
 use tiphys_sandbox::{Argo, Implementation, PATIENCE, wait_within};
 
+use super::follower::Follower;
 use super::meter::{Cost, Meter};
 use super::soak;
 use super::world::{World, application_name, in_parallel};
@@ -149,7 +150,8 @@ impl Bench<'_> {
             self.start_replicas()?;
         }
         match phase {
-            Phase::FirstSync | Phase::Restart | Phase::Push => self.wait_deployed(step)?,
+            Phase::FirstSync | Phase::Restart => self.wait_deployed(step)?,
+            Phase::Push => self.wait_pushed(step)?,
             Phase::Refresh | Phase::Commit | Phase::Prune => {
                 self.request_refreshes()?;
                 self.wait_deployed(step)?;
@@ -255,32 +257,47 @@ impl Bench<'_> {
         .map(drop)
     }
 
-    /// Waits until `wanted` Applications meet `condition`, and returns their names. It watches,
-    /// because listing thousands again and again would weigh on the hub.
+    /// Listing the Applications of the other repositories would count as the neighbours' cost.
+    fn wait_pushed(&self, step: &Step) -> Result<()> {
+        let changes = Follower::of_changes(self.world.argo.applications())?;
+        let (wanted, revision) = self.world.first_repository();
+        self.follow(changes, step, wanted, |application| {
+            self.world.is_deployed(application)
+                && application["status"]["sync"]["revision"] == revision
+        })
+        .map(drop)
+    }
+
+    /// Waits until `wanted` Applications meet `condition`, and returns their names.
     fn wait_for_count(
         &self,
         step: &Step,
         wanted: usize,
         condition: impl Fn(&Value) -> bool,
     ) -> Result<HashSet<String>> {
+        let all = Follower::of_all(self.world.argo.applications());
+        self.follow(all, step, wanted, condition)
+    }
+
+    fn follow(
+        &self,
+        mut applications: Follower,
+        step: &Step,
+        wanted: usize,
+        condition: impl Fn(&Value) -> bool,
+    ) -> Result<HashSet<String>> {
         const STRAGGLING: Duration = Duration::from_secs(10);
 
-        let applications = self.world.argo.applications();
-        let mut watch = applications.watch()?;
         let mut done = HashSet::new();
         let (mut most, mut progressed, mut nudged) = (0, Instant::now(), Instant::now());
         while done.len() < wanted {
-            match watch.next(Duration::from_secs(1)) {
-                Ok(Some((_, application))) => {
-                    let name = application["metadata"]["name"].as_str().unwrap_or_default();
-                    if condition(&application) {
-                        done.insert(name.to_owned())
-                    } else {
-                        done.remove(name)
-                    };
-                }
-                Ok(None) => {}
-                Err(_) => watch = applications.watch()?,
+            if let Some(application) = applications.next()? {
+                let name = application["metadata"]["name"].as_str().unwrap_or_default();
+                if condition(&application) {
+                    done.insert(name.to_owned())
+                } else {
+                    done.remove(name)
+                };
             }
             if done.len() > most {
                 (most, progressed) = (done.len(), Instant::now());

@@ -1,8 +1,9 @@
 //! The clusters, repositories and Applications on which costs are measured.
 
+use std::collections::HashMap;
 use std::fmt;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 use tiphys_sandbox::kubelet::Kubelet;
 use tiphys_sandbox::{
@@ -312,6 +313,14 @@ impl World {
             .objects("v1", "ConfigMap", &self.namespace(index))
     }
 
+    /// How many Applications read it, and its newest commit.
+    pub fn first_repository(&self) -> (usize, &str) {
+        let shape = &self.shape;
+        let reads_it = |index: &usize| shape.folder(*index).is_multiple_of(shape.repositories);
+        let count = (0..shape.applications).filter(reads_it).count();
+        (count, &self.repos[0].1)
+    }
+
     pub fn is_deployed(&self, application: &Value) -> bool {
         let synced = &application["status"]["sync"]["revision"];
         Argo::is_synced(application)
@@ -331,9 +340,17 @@ impl World {
             items.sort();
             items.join(" ")
         };
+        let by_name = |objects: Objects| -> Result<HashMap<_, _>> {
+            let text = |it: &Value, key| it["metadata"][key].as_str().map(str::to_owned);
+            let named = |it: Value| Some(((text(&it, "namespace")?, text(&it, "name")?), it));
+            Ok(objects.list()?.into_iter().filter_map(named).collect())
+        };
+        let applications = by_name(self.argo.applications())?;
+        let maps = by_name(self.workloads.api().objects("v1", "ConfigMap", ""))?;
         let describe = |index| {
             let name = application_name(index);
-            let application = self.argo.applications().get(&name)?;
+            let application = (applications.get(&(self.argo.namespace().into(), name.clone())))
+                .with_context(|| format!("there is no Application {name}"))?;
             let resources = items(&application["status"]["resources"], &|each| {
                 format!("{}:{}", each["kind"], each["status"])
             });
@@ -347,11 +364,13 @@ impl World {
             // Counts go on rising when two controllers take turns in one world.
             let nodes = nodes.replace(&self.restarts_as_shown().to_string(), "latest restart");
             let map = application_name(self.shape.folder(index));
-            let data = self.config_maps(index).get(&map)?["data"].to_string();
+            let map = (maps.get(&(self.namespace(index), map)))
+                .with_context(|| format!("{name} has no ConfigMap"))?;
+            let data = map["data"].to_string();
             let data = data.replace(&format!("\"{}\"", self.release), "latest");
             Ok(format!(
                 "{name}: deployed {}; {resources}; {nodes}; {data}",
-                self.is_deployed(&application)
+                self.is_deployed(application)
             ))
         };
         (0..self.shape.applications).map(describe).collect()
