@@ -73,7 +73,7 @@ pub struct Connection {
     observer: Option<Observer>,
     impersonate: Option<Arc<str>>,
     /// The work whose handoff ends a wait for a turn.
-    work: Option<Permit>,
+    work: Arc<Mutex<Option<Permit>>>,
 }
 
 struct Shared {
@@ -129,7 +129,7 @@ impl Connection {
             timeout: limits.timeout,
             observer: None,
             impersonate: None,
-            work: None,
+            work: Arc::default(),
         }
     }
 
@@ -250,12 +250,17 @@ impl Connection {
         }
     }
 
-    /// A clone whose requests [`queue`] under this Permit, or else wait however long it takes.
-    pub fn queueing_under(&self, permit: Option<&Permit>) -> Self {
+    /// A clone whose requests [`queue`] under this Permit.
+    pub fn queueing_under(&self, permit: &Permit) -> Self {
         Self {
-            work: permit.cloned(),
+            work: Arc::new(Mutex::new(Some(permit.clone()))),
             ..self.clone()
         }
+    }
+
+    /// Undoes [`Self::queueing_under`], so that requests wait for their turn however long it takes.
+    pub fn stay_in_queue(&self) {
+        *self.work.lock() = None;
     }
 
     pub fn is_impersonating(&self) -> bool {
@@ -322,9 +327,10 @@ impl Connection {
         throttle: Option<&Throttle>,
         gate: Gate<'_>,
     ) -> Result<Response, Failure> {
-        let mut turn = match (throttle, &self.work) {
+        let work = self.work.lock().clone();
+        let mut turn = match (throttle, work) {
             (Some(throttle), Some(permit)) => {
-                (queue(permit, throttle.turn()).await).map_err(Error::from)?
+                (queue(&permit, throttle.turn()).await).map_err(Error::from)?
             }
             (Some(throttle), None) => throttle.turn().await,
             (None, _) => None,

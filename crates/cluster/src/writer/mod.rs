@@ -38,6 +38,8 @@ pub enum Replacing<'a> {
     Deleting,
     Deleted,
     Failed(&'a Error),
+    /// Nobody waited for the answer.
+    CutShort,
 }
 
 impl ClusterWriter {
@@ -54,8 +56,9 @@ impl ClusterWriter {
         Self { witness, ..self }
     }
 
-    /// Its requests leave a long queue for the rate limit when this Permit's slice is handed over.
-    pub fn queueing_under(&self, permit: Option<&Permit>) -> Self {
+    /// Its requests leave a long queue for the rate limit when this Permit's slice is handed over,
+    /// unless it has deleted an object that it has yet to create anew.
+    pub fn queueing_under(&self, permit: &Permit) -> Self {
         Self {
             connection: self.connection.queueing_under(permit),
             ..self.clone()

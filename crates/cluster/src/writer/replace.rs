@@ -8,7 +8,34 @@ use tiphys_diff::apply::object_to_create;
 use tiphys_object::Manifest;
 
 use super::apply::{Applied, ApplyError, CONFLICT_RETRIES, Task};
-use super::{Replacing, preconditions};
+use super::{ClusterWriter, Replacing, preconditions};
+
+/// Tells the witness of a deletion and of its outcome, which is unknown if this is dropped.
+struct Report<'a>(Option<(&'a ClusterWriter, &'a Value)>);
+
+impl<'a> Report<'a> {
+    fn open(writer: &'a ClusterWriter, live: &'a Value) -> Self {
+        writer.tell(live, Replacing::Deleting);
+        Self(Some((writer, live)))
+    }
+
+    fn close(mut self, outcome: &Result<(), Error>) {
+        let failure = outcome.as_ref().err().map(Replacing::Failed);
+        self.tell(failure.unwrap_or(Replacing::Deleted));
+    }
+
+    fn tell(&mut self, outcome: Replacing<'_>) {
+        if let Some((writer, live)) = self.0.take() {
+            writer.tell(live, outcome);
+        }
+    }
+}
+
+impl Drop for Report<'_> {
+    fn drop(&mut self) {
+        self.tell(Replacing::CutShort);
+    }
+}
 
 impl Task<'_> {
     pub(super) async fn replace(&self) -> Result<Applied, ApplyError> {
@@ -66,18 +93,7 @@ impl Task<'_> {
         ))
     }
 
-    /// Only this task has the original to put back, so it does not leave the rest to a successor.
     pub(super) async fn recreate_or_restore(&self) -> Result<Value, ApplyError> {
-        let to_the_end = Task {
-            writer: &self.writer.queueing_under(None),
-            path: self.path.clone(),
-            target: self.target.clone(),
-            ..*self
-        };
-        to_the_end.recreate().await
-    }
-
-    async fn recreate(&self) -> Result<Value, ApplyError> {
         let (original, replacement) = (self.live().await?, object_to_create(self.target.clone()));
         if let Some(original) = &original {
             self.delete(original.clone(), &replacement).await?;
@@ -119,13 +135,13 @@ impl Task<'_> {
         let uid = live.uid().to_owned();
         for _ in 0..=CONFLICT_RETRIES {
             let only_if = preconditions(&live);
-            let removal =
-                self.writer
-                    .remove(self.permit, &self.path, &only_if, Propagation::Background);
-            self.writer.tell(&live, Replacing::Deleting);
-            let removal = removal.await;
-            let failure = removal.as_ref().err().map(Replacing::Failed);
-            (self.writer).tell(&live, failure.unwrap_or(Replacing::Deleted));
+            let report = Report::open(self.writer, &live);
+            let removal = (self.writer)
+                .remove(self.permit, &self.path, &only_if, Propagation::Background)
+                .await;
+            report.close(&removal);
+            // A successor may be a long time coming, and has no original to put back.
+            self.writer.connection.stay_in_queue();
             if let Err(error) = removal
                 && !(error.is_conflict() || error.is_not_found())
             {

@@ -8,6 +8,8 @@ use tiphys_object::{Manifest, ObjectKey};
 use tiphys_reconcile::record::Origin;
 use tiphys_sync::{Cause, Reply, Request, Verb};
 
+const CUT_SHORT: &str = "the request was cut short, and may have arrived";
+
 pub(super) struct Record {
     origin: Origin,
     deleted: Mutex<Vec<(Cause, ObjectKey)>>,
@@ -54,7 +56,7 @@ impl Record {
                     Some(Reply::Conflict) => Err("it has changed since it was read"),
                     Some(Reply::Failed(failure)) => Err(failure.message.as_str()),
                     Some(_) => Err("it was gone already"),
-                    None => Err("the request was cut short, and may have arrived"),
+                    None => Err(CUT_SHORT),
                 };
                 self.conclude(&request.key, uid, *cause, outcome);
             }
@@ -72,6 +74,7 @@ impl Record {
         Arc::new(move |live, progress| match progress {
             Replacing::Deleting => this.log("Deleting", &live.key(), live.uid(), cause, None),
             Replacing::Deleted => this.conclude(&live.key(), live.uid(), cause, Ok(())),
+            Replacing::CutShort => this.conclude(&live.key(), live.uid(), cause, Err(CUT_SHORT)),
             Replacing::Failed(error) => {
                 this.conclude(&live.key(), live.uid(), cause, Err(&error.to_string()));
             }

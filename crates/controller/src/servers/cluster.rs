@@ -107,7 +107,7 @@ impl Cluster for LiveCluster {
         request: &Request,
     ) -> Result<Reply, NotOwner> {
         let writer = self.writer(user, Some(observer.clone()));
-        let writer = writer.queueing_under(Some(permit.permit()));
+        let writer = writer.queueing_under(permit.permit());
         exchange(&writer.witnessed_by(witness.clone()), permit, request).await
     }
 }
