@@ -8,7 +8,7 @@ use tiphys_hydrator::{Failure, Member, without_tracking};
 use tiphys_reconcile::definitions::Definitions;
 use tiphys_services::{Folder, Render};
 
-use super::Hydrator;
+use super::env::Hydrator;
 
 /// A member's dry source, ready to be asked about.
 pub(super) struct Dry<'a> {

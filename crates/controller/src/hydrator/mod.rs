@@ -1,7 +1,9 @@
 //! The source hydrator: it gives each branch that this replica owns its turns, under a Permit of
 //! the branch's own. `tiphys_hydrator` decides what a turn does.
 
+mod check;
 mod dry;
+mod env;
 mod members;
 mod run;
 mod tried;
@@ -14,40 +16,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tiphys_client::{Connection, Error};
-use tiphys_cluster::LiveCluster;
-use tiphys_fleet::Fleet;
+use tiphys_client::Error;
 use tiphys_hydrator::Branch;
-use tiphys_ownership::{NotOwner, Permit};
-use tiphys_reconcile::Config;
 use tiphys_reconcile::assign::BranchMembers;
 use tiphys_reconcile::definitions::Definitions;
-use tiphys_services::{CommitServer, RepoServer};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use self::check::DAY;
+pub(crate) use self::env::Hydrator;
 pub(crate) use self::tried::TriedBranches;
 use self::turn::{Memory, Turn};
-use crate::metrics::Metrics;
-use crate::snapshot::LatestSnapshot;
 
 /// The least time between two turns of one branch.
 const REST: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(120);
-const DAY: Duration = Duration::from_hours(24);
-
-pub(crate) struct Hydrator {
-    pub config: Config,
-    pub fleet: Fleet,
-    pub snapshot: LatestSnapshot<LiveCluster>,
-    pub hub: Connection,
-    pub repo_server: RepoServer,
-    pub commit_server: CommitServer,
-    pub tried: TriedBranches,
-    pub metrics: Arc<Metrics>,
-}
 
 /// An owned branch between two turns. It is absent from the map of these during one.
 struct Resting {
@@ -169,29 +154,5 @@ impl Hydrator {
         (resting.wake_at, resting.not_before, resting.backoff) =
             (now + wait, now + backoff.max(REST), backoff);
         (branch, resting)
-    }
-
-    fn definitions(&self) -> Arc<Definitions> {
-        self.snapshot.load().assignments.definitions.clone()
-    }
-
-    /// Runs work that changes nothing, and gives it up when the branch is to be handed over.
-    async fn until_handoff<T>(
-        &self,
-        permit: &Permit,
-        work: impl Future<Output = T>,
-    ) -> Result<T, NotOwner> {
-        let (mut work, mut holdings) = (Box::pin(work), self.fleet.holdings());
-        loop {
-            holdings.mark_unchanged();
-            permit.check(Instant::now().into_std())?;
-            if permit.is_draining() {
-                return Err(NotOwner::HandingOff);
-            }
-            tokio::select! {
-                done = &mut work => return Ok(done),
-                changed = holdings.changed() => changed.map_err(|_| NotOwner::Revoked)?,
-            }
-        }
     }
 }
