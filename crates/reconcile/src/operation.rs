@@ -62,11 +62,9 @@ impl Memory {
         checks: Checks,
         now: Now,
     ) -> Option<Next> {
-        let is_rolling = |run: &Run| {
-            !run.is_stored() && run.state().operation.initiated_by.username == ROLLING_SYNC
-        };
         let earlier = self.rolling_since.take();
-        Run::resume(app, None, now.wall).filter(is_rolling)?;
+        (app.operation.as_ref()).filter(|it| it.initiated_by.username == ROLLING_SYNC)?;
+        Run::resume(app, None, now.wall).filter(|run| !run.is_stored())?;
         let since = *self.rolling_since.insert(earlier.unwrap_or(now));
         let is_refreshed = checks.last.max(app.status.reconciled_at) > Some(since.time());
         let next_second = Time::from_unix(now.time().unix() + 1).timestamp();

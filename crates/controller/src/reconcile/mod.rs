@@ -81,7 +81,10 @@ async fn reconcile<O: Outside>(
     };
 
     // Run at most one wave of the sync, or take the deletion as far as it can go.
-    let changed = if owned.app().operation.is_some() {
+    let held = (memory.operation).hold_rolling_sync(owned.app(), owned.checks(), env.now());
+    let changed = if let Some(wait) = held {
+        wait
+    } else if owned.app().operation.is_some() {
         Box::pin(sync::step(env, owned, memory, work.has_processor)).await?
     } else if owned.app().metadata.is_deleting() {
         Box::pin(delete::advance(env, owned, memory, work.has_processor)).await?

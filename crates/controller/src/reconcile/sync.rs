@@ -69,9 +69,6 @@ pub(super) async fn step<O: Outside>(
     if let Some(wait) = remembered.wait_until_alone(env.now()) {
         return Ok(Next::after(wait));
     }
-    if let Some(wait) = remembered.hold_rolling_sync(owned.app(), owned.checks(), env.now()) {
-        return Ok(wait);
-    }
     let mut ready_run = |app: &Application| {
         let run = remembered
             .resume(app, config, env.now())
