@@ -52,7 +52,7 @@ pub fn due(
         None
     };
     // Stock skips about a third of its resyncs. Tiphys makes them all, and so that it still writes
-    // less, records only those that fall in the later half of the jitter.
+    // less, a small fleet records only those that fall in the later half of the jitter.
     let is_early = !older_than((resync.period).map(|it| it.saturating_add(resync.jitter / 2)));
     let is_early_resync = (level, asked) == (Some(Level::Target), None)
         && older_than(resync.period)

@@ -58,6 +58,8 @@ struct Entry<M> {
     asked: Option<Level>,
     pace: Pace,
     is_settled: bool,
+    /// Whether no reconciliation has ended yet, in any way.
+    is_new: bool,
     /// Whether one reconciliation has run to its end, with a step of any sync or deletion.
     was_reconciled: bool,
     /// When its present operation or deletion first asked for a processor.
@@ -201,7 +203,7 @@ impl<M: Default> Schedule<M> {
             .get(key)
             .map_or_else(Standing::default, |entry| Standing {
                 checked_at: entry.checked_at,
-                is_only_queued: (entry.is_settled || !entry.was_reconciled)
+                is_only_queued: (entry.is_settled || entry.is_new)
                     && self.queue.is_moving(key, lately),
             })
     }
@@ -266,7 +268,7 @@ impl<M: Default> Schedule<M> {
         let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.is_running) else {
             return;
         };
-        entry.is_running = false;
+        (entry.is_running, entry.is_new) = (false, false);
         let Finished { next, .. } = finished;
         entry.was_reconciled |=
             finished.is_whole && (work.has_processor || next.processor.is_none());
@@ -393,6 +395,7 @@ impl<M> Entry<M> {
             asked: None,
             pace: Pace::default(),
             is_settled: false,
+            is_new: true,
             was_reconciled: false,
             changing_since: None,
             footprint: Footprint::default(),
