@@ -35,7 +35,7 @@ const CONTROLLER_PREFIXES: [&str; 3] = [
     "ARGOCD_REDIS_",
     "REDIS_SENTINEL_",
 ];
-/// A rehearsal does not read these.
+/// [`Flags::check`] does not read these.
 const REDIS_VARIABLES: [&str; 3] = [
     "ARGOCD_REDIS_KEY_PREFIX",
     "REDIS_SENTINEL_USERNAME",

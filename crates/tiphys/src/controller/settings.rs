@@ -87,7 +87,7 @@ impl Flags {
     }
 
     /// Reads the settings as a start would, but no file. Returns what is [disregarded](Self::disregarded).
-    pub fn rehearse(&self, env: &Env, namespace: &str) -> anyhow::Result<Vec<String>> {
+    pub fn check(&self, env: &Env, namespace: &str) -> anyhow::Result<Vec<String>> {
         self.config(env, namespace)?;
         self.fleet(env)?;
         self.limits(env);

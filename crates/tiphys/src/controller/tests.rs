@@ -30,6 +30,14 @@ fn the_command_line_is_well_formed() {
 }
 
 #[test]
+fn the_prune_limit_is_a_percentage_from_a_flag_or_a_variable() {
+    let limit = |line| config(line).prune_limit.to_string();
+    assert_eq!(limit("tiphys controller --prune-limit=100"), "100%");
+    assert_eq!(limit("TIPHYS_PRUNE_LIMIT=20% tiphys controller"), "20%");
+    assert!(parse("tiphys controller --prune-limit=101").is_err());
+}
+
+#[test]
 fn the_defaults_are_stocks() {
     let parsed = config("tiphys controller");
     assert_eq!(
@@ -150,7 +158,7 @@ fn the_settings_of_later_versions_are_read_and_unknown_ones_named() {
          tiphys controller --repo-server-strict-tls --hydration-processors -1",
     )
     .unwrap();
-    let said = flags.rehearse(&env, "argocd").unwrap();
+    let said = flags.check(&env, "argocd").unwrap();
     assert!(
         said.len() == 2 && said[0].contains("TELEPORT") && said[1].contains("SAMPLE_RATIO"),
         "{said:?}"

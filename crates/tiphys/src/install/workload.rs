@@ -9,6 +9,7 @@ use serde_json::Value;
 use tiphys_argocd::NamespacePatterns;
 use tiphys_object::Manifest;
 use tiphys_ownership::placement::Method;
+use tiphys_reconcile::prune::PruneLimit;
 
 use super::container::Container;
 use crate::controller::{Env, Flags};
@@ -133,6 +134,10 @@ impl Workload {
             true => self.replicas.max(1),
             false => self.env().replicas().max(1),
         }
+    }
+
+    pub fn prune_limit(&self) -> PruneLimit {
+        self.known_flags(&self.env()).work.prune_limit
     }
 
     pub fn application_namespaces(&self) -> NamespacePatterns {

@@ -199,10 +199,11 @@ async fn applications(
         true => Resource::applications().within(&hub.namespace),
         false => Resource::applications().everywhere(),
     };
+    let limit = (install.workload.as_ref()).map_or_else(Default::default, Workload::prune_limit);
     let judge = |app: Value| {
         served
             .contains(&(app.namespace(), app.name()))
-            .then(|| [survey.judge(&app), prunes::check(&app)])
+            .then(|| [survey.judge(&app), prunes::check(&app, limit)])
     };
     let judged = list(&hub.connection, collection, judge).await;
     let judged = judged.context("cannot list Applications")?;

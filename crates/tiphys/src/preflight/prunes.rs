@@ -8,9 +8,9 @@ use tiphys_reconcile::prune::{PruneLimit, foresee_limit};
 
 use super::{Finding, Level};
 
-pub fn check(stored: &Value) -> Option<Finding> {
+pub fn check(stored: &Value, limit: PruneLimit) -> Option<Finding> {
     let app = Application::deserialize(stored).ok()?;
-    let reason = foresee_limit(&app, PruneLimit::default())?;
+    let reason = foresee_limit(&app, limit)?;
     let message = format!(
         "Tiphys would have put off the prunes of its last sync, because {reason}: if that is routine, annotate it with {}",
         annotation::PRUNE_LIMIT

@@ -28,7 +28,7 @@ pub fn workload(workload: &Workload, namespace: &str) -> Vec<Finding> {
     let mut findings = Vec::new();
     match workload
         .flags(&env)
-        .and_then(|flags| flags.rehearse(&env, namespace))
+        .and_then(|flags| flags.check(&env, namespace))
     {
         Ok(disregarded) => findings.extend(
             disregarded
