@@ -1,4 +1,4 @@
-//! Syncs that wait, are interrupted or only pretend. Each story is also told with a planted bug.
+//! Syncs that wait, are interrupted or only pretend.
 
 use serde_json::{Value, json};
 

@@ -457,6 +457,15 @@ fn children_of_one_deleted_parent_do_not_wait_for_each_other() {
 
 /// Whether an automated sync from the objects numbered `live` to those numbered `git` is braked.
 fn is_braked(live: std::ops::Range<u32>, git: std::ops::Range<u32>, edit: Value) -> bool {
+    is_braked_under(PruneLimit::default(), live, git, edit)
+}
+
+fn is_braked_under(
+    fleet: PruneLimit,
+    live: std::ops::Range<u32>,
+    git: std::ops::Range<u32>,
+    edit: Value,
+) -> bool {
     let maps =
         |numbers: std::ops::Range<u32>| numbers.map(|n| (&*n.to_string().leak(), "")).collect();
     let mut shop = Shop::new(edit);
@@ -464,13 +473,7 @@ fn is_braked(live: std::ops::Range<u32>, git: std::ops::Range<u32>, edit: Value)
     let comparison = shop.compare(&refresh(&shop, start()).request);
     let doomed = Doomed::by_sync(&shop.app, &shop.scope, &comparison, Options::from_list(&[]));
     let mut reprieves = Reprieves::new();
-    apply_limit(
-        &shop.app,
-        PruneLimit::default(),
-        &comparison,
-        &doomed,
-        &mut reprieves,
-    );
+    apply_limit(&shop.app, fleet, &comparison, &doomed, &mut reprieves);
     let is_limit = |it: &Reprieve| matches!(it, Reprieve::PutOff(it) if it.kind == HoldKind::Limit);
     doomed
         .iter()
@@ -499,6 +502,10 @@ fn the_application_can_lift_or_set_its_limit() {
     assert!(is_braked(0..50, 0..39, limit(" 20% ")));
     assert!(!is_braked(0..50, 0..40, limit("20")));
     assert!(is_braked(0..50, 0..40, limit("most")));
+
+    assert!(!is_braked_under(PruneLimit(100), 0..50, 0..1, json!({})));
+    assert!(is_braked_under(PruneLimit(10), 0..50, 0..40, json!({})));
+    assert!(is_braked_under(PruneLimit(100), 0..50, 0..1, limit("50")));
 }
 
 #[test]

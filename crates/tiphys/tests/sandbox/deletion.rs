@@ -24,7 +24,7 @@ fn delete_hooks_are_waited_for_on_both_sides_of_the_cascade() -> Result<()> {
         ("before.json", before.to_string()),
         ("after.json", after.to_string()),
     ])?;
-    let _controller = argo.controller(&tiphys()).start()?;
+    let controller = argo.controller(&tiphys()).start()?;
     // No garbage collector runs here, so a foreground delete would never end.
     let finalizers = ["resources-finalizer.argocd.argoproj.io/background"];
     argo.application(NAME, &repo, ".", IN_CLUSTER, NAME)
@@ -75,5 +75,20 @@ fn delete_hooks_are_waited_for_on_both_sides_of_the_cascade() -> Result<()> {
         events.list_where("fieldSelector=type=Warning")?,
         [] as [Value; 0]
     );
-    Ok(())
+
+    let log = controller.log();
+    let lines = log.lines().filter_map(|it| it.parse::<Value>().ok());
+    let lines = Vec::from_iter(lines.filter(|it| it["uid"].is_string()));
+    for (name, cause) in [("/a", "cascade"), ("/after", "hook-cleanup")] {
+        let is_of_it = |it: &&Value| it["object"].as_str().is_some_and(|it| it.ends_with(name));
+        let said = lines.iter().filter(is_of_it);
+        let said = Vec::from_iter(said.map(|it| json!([it["msg"], it["cause"]])));
+        let expected = [json!(["Deleting", cause]), json!(["Deleted", cause])];
+        assert!(said.ends_with(&expected), "{lines:#?}");
+    }
+    wait_until("the Events", || {
+        let deleted = json!(events.list_where("fieldSelector=reason=ResourcesDeleted")?);
+        let has = |words| deleted.to_string().contains(words);
+        Ok(has("farewell/a (cascade)") && has("farewell/after (hook-cleanup)"))
+    })
 }

@@ -158,6 +158,48 @@ fn a_mass_prune_waits_for_a_person_and_every_deletion_is_on_record() -> Result<(
 }
 
 #[test]
+fn a_parent_neither_drops_most_of_its_children_nor_takes_anothers_objects_along() -> Result<()> {
+    let argo = Argo::start()?;
+    let (repo, apps) = (GitRepo::new(argo.sandbox())?, argo.applications());
+    let app = |name: &str| {
+        let app = argo.application(name, &repo, name, IN_CLUSTER, "default");
+        app.with(&in_the_background())
+    };
+    let children = ["c0", "c1", "c2", "c3"];
+    for name in children {
+        repo.write(format!("parent/{name}.json"), app(name).build().to_string())?;
+        repo.write(format!("{name}/own.yaml"), config_map(name, "1"))?;
+    }
+    let shared = ["c0", "other"].map(|it| (format!("{it}/shared.yaml"), config_map("shared", "1")));
+    repo.commit(shared)?;
+    let _controller = argo.controller(&tiphys()).start()?;
+    app("parent").create()?;
+    (children.iter()).try_for_each(|name| argo.wait_synced(name).map(drop))?;
+    (argo.application("other", &repo, "other", IN_CLUSTER, "default")).create()?;
+    argo.refresh("other")?;
+    let maps = argo.api().objects("v1", "ConfigMap", "default");
+    let uid = maps.get("shared")?["metadata"]["uid"].clone();
+
+    (children[1..].iter()).try_for_each(|name| repo.remove(format!("parent/{name}.json")))?;
+    repo.commit_all()?;
+    argo.refresh("parent")?;
+    wait_for_condition(&argo, "parent", "from 4 objects to 1")?;
+    for name in children {
+        assert!(apps.get(name)?["metadata"]["deletionTimestamp"].is_null());
+    }
+
+    apps.delete("parent")?;
+    apps.wait_gone("parent")?;
+    for name in children {
+        apps.wait_gone(name)?;
+        assert_eq!(maps.find(name)?, None);
+    }
+    let shared = maps.get("shared")?;
+    assert!(shared["metadata"]["uid"] == uid && is_tracked_by(&shared, "other"));
+    Ok(())
+}
+
+#[test]
 fn preflight_and_the_shadow_show_a_mass_prune_of_stocks() -> Result<()> {
     let argo = Argo::start()?;
     let repo = GitRepo::new(argo.sandbox())?;
