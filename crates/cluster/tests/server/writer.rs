@@ -588,6 +588,7 @@ async fn what_a_sync_has_read_is_seen_at_once_even_if_the_watch_is_silent() -> R
 async fn a_handoff_does_not_wait_for_requests_that_are_queued_for_the_rate_limit() -> Result<()> {
     let mut place = Place::new()?;
     (place.limits.qps, place.limits.burst) = (0.02, 30);
+    place.limits.concurrency = 100;
     let (cache, permit) = (place.watch(&[]), permit());
     cache.live.ready().await?;
     let writer = (cache.live.writer(None, None)).queueing_under(permit.permit());

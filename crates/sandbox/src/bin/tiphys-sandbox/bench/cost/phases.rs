@@ -38,7 +38,7 @@ pub enum Phase {
     Prune,
     /// Ten edits of one live object that leave it in sync, 2 s apart.
     Touch,
-    /// SIGKILL of one replica, until the others have been through its Applications. Tiphys only.
+    /// SIGKILL of one replica, until the others have been through its Applications. Not for stock or 0.1.0.
     Loss,
     /// Nothing, for one period of resync and its jitter. Repeat it to watch memory over time.
     Idle,
