@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::Value;
 use tiphys_sandbox::{Objects, Watch};
 
-const PAGE: usize = 2_000;
+const PAGE: usize = 500;
 
 pub struct Follower {
     objects: Objects,
@@ -55,6 +55,8 @@ impl Follower {
         }
         match &mut self.position {
             Position::Listing(token) => {
+                // After a failure the list begins again, since the token may have expired.
+                let token = std::mem::take(token);
                 let (items, list) =
                     (self.objects).page(&format!("limit={PAGE}&continue={token}"))?;
                 self.listed = items;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tiphys_sandbox::fleet::{History, Replicas, Workload};
-use tiphys_sandbox::{Argo, Implementation, PATIENCE, wait_within};
+use tiphys_sandbox::{Argo, Implementation, PATIENCE, wait_for, wait_within};
 
 use super::follower::Follower;
 use super::meter::{Cost, Meter};
@@ -146,12 +146,18 @@ impl Bench<'_> {
             .then(|| self.kill_the_last())
             .transpose()?;
         let meter = Meter::start(self.world, self.replicas())?;
+        let changes = Follower::of_changes(self.world.argo.applications())?;
         if self.replicas.is_none() {
             self.start_replicas()?;
         }
         match phase {
-            Phase::FirstSync | Phase::Restart => self.wait_deployed(step)?,
-            Phase::Push => self.wait_pushed(step)?,
+            // These need no list, which is slow on a busy hub and would count as the neighbours' cost.
+            Phase::FirstSync => {
+                let is_deployed = |it: &Value| self.world.is_deployed(it);
+                self.follow(changes, step, self.world.shape.applications, is_deployed)?;
+            }
+            Phase::Push => self.wait_pushed(changes, step)?,
+            Phase::Restart => self.wait_deployed(step)?,
             Phase::Refresh | Phase::Commit | Phase::Prune => {
                 self.request_refreshes()?;
                 self.wait_deployed(step)?;
@@ -257,9 +263,7 @@ impl Bench<'_> {
         .map(drop)
     }
 
-    /// Listing the Applications of the other repositories would count as the neighbours' cost.
-    fn wait_pushed(&self, step: &Step) -> Result<()> {
-        let changes = Follower::of_changes(self.world.argo.applications())?;
+    fn wait_pushed(&self, changes: Follower, step: &Step) -> Result<()> {
         let (wanted, revision) = self.world.first_repository();
         self.follow(changes, step, wanted, |application| {
             self.world.is_deployed(application)
@@ -291,7 +295,13 @@ impl Bench<'_> {
         let mut done = HashSet::new();
         let (mut most, mut progressed, mut nudged) = (0, Instant::now(), Instant::now());
         while done.len() < wanted {
-            if let Some(application) = applications.next()? {
+            // A hub that is busy with a large fleet lets some requests time out.
+            let next = applications.next().unwrap_or_else(|error| {
+                eprintln!("Could not read the Applications: {error:#}");
+                sleep(Duration::from_secs(5));
+                None
+            });
+            if let Some(application) = next {
                 let name = application["metadata"]["name"].as_str().unwrap_or_default();
                 if condition(&application) {
                     done.insert(name.to_owned())
@@ -351,7 +361,7 @@ impl Bench<'_> {
     fn await_takeover(&mut self, lost: &str) -> Result<()> {
         let (start, mut owned_after) = (Instant::now(), None);
         loop {
-            let leases = self.world.argo.leases().list()?;
+            let leases = wait_for("the Leases", || self.world.argo.leases().list().map(Some))?;
             let records = leases.iter().filter_map(|lease| {
                 let record = lease["metadata"]["annotations"]["tiphys/record"].as_str()?;
                 record.parse::<Value>().ok()?["slices"].as_array().cloned()
@@ -416,24 +426,21 @@ impl Bench<'_> {
             self.world
                 .config_maps(index)
                 .wait(&name, "healed", |map| map["data"] != edited["data"])?;
-            delays.push(tiphys_sandbox::wait_for(
-                "the audit log to show the repair",
-                || {
-                    let writes = self.world.workloads.audit().events(|event| {
-                        event.received >= start
-                            && event.resource == "configmaps"
-                            && event.name == name
-                            && event.is_write()
-                    })?;
-                    let by = |user: &str| writes.iter().find(|write| write.user.starts_with(user));
-                    Ok(by("cluster-").zip(by("admin")).map(|(repair, edit)| {
-                        repair
-                            .completed
-                            .duration_since(edit.completed)
-                            .unsigned_abs()
-                    }))
-                },
-            )?);
+            delays.push(wait_for("the audit log to show the repair", || {
+                let writes = self.world.workloads.audit().events(|event| {
+                    event.received >= start
+                        && event.resource == "configmaps"
+                        && event.name == name
+                        && event.is_write()
+                })?;
+                let by = |user: &str| writes.iter().find(|write| write.user.starts_with(user));
+                Ok(by("cluster-").zip(by("admin")).map(|(repair, edit)| {
+                    repair
+                        .completed
+                        .duration_since(edit.completed)
+                        .unsigned_abs()
+                }))
+            })?);
             step.show(&format!("  {} edits healed", delays.len()));
         }
         delays.sort();
