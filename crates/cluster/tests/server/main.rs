@@ -6,6 +6,7 @@ mod credentials;
 mod failures;
 mod front;
 mod gateways;
+mod interruptions;
 mod tls;
 mod writer;
 
